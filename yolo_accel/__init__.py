@@ -1,0 +1,1 @@
+"""Train YOLO detectors on Hugging Face Accelerate."""

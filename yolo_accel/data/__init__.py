@@ -1,0 +1,1 @@
+"""Readers, checks, the order of samples, and augmentation."""

@@ -1,0 +1,29 @@
+"""What a person reads. Users' text stays text: no markup, and no control characters."""
+
+import re
+import sys
+from collections.abc import Iterable, Sequence
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+def plain(text: str) -> str:
+    """Spell out control characters, so that a file's name cannot drive the terminal."""
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def say(text: str) -> None:
+    """Tell the user, on standard error: standard output is kept for results."""
+    # On a terminal the line may hold a progress bar, which redraws itself below.
+    clear_line = "\r\x1b[K" if sys.stderr.isatty() else ""
+    sys.stderr.write(f"{clear_line}{plain(text)}\n")
+    sys.stderr.flush()
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """Aligned columns: the first to the left, the rest to the right."""
+    lines = [list(header), *([plain(str(cell)) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    return "\n".join(
+        "  ".join([line[0].ljust(widths[0]), *map(str.rjust, line[1:], widths[1:])]).rstrip() for line in lines
+    )
