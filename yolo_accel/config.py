@@ -139,7 +139,7 @@ def read_recipe(recipe: str | Path) -> dict[str, Any]:
 
 
 def as_recipe(config: Config) -> str:
-    """The config as YAML. It leaves out the folder, so that a run can move and its recipe can start another."""
+    """The config as YAML. The folder and the time limit belong to one command, so they are left out."""
     settings = msgspec.structs.asdict(config)
-    del settings["out"]
+    del settings["out"], settings["time_limit"]
     return yaml.safe_dump(settings, sort_keys=False, allow_unicode=True)

@@ -1,0 +1,74 @@
+"""The random choices of a step, drawn for the whole batch so that the number of ranks changes none."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from yolo_accel.config import Config
+
+HISTORY = 8  # a mosaic's partners were in the same slot at most this many steps ago
+EMPTY = -1
+LOWER_RIGHT = 3  # tiles are numbered upper left, upper right, lower left, lower right
+
+
+class View(NamedTuple):
+    ages: np.ndarray  # [B, 4]: how many steps ago each tile was loaded, or EMPTY
+    to_plane: np.ndarray  # [B, 3, 3]: from the output to the plane, both measured from their centres in sides
+
+    def take(self, rows: np.ndarray) -> "View":
+        return View(self.ages[rows], self.to_plane[rows])
+
+
+@dataclass(frozen=True)
+class Plan:
+    main: View
+    blended: View
+    blend: np.ndarray  # [B]: the share of `blended`; 0 where there is no mixup
+    hsv: np.ndarray  # [B, 3]: hue shift in turns, saturation gain, value gain
+
+
+def draw_plan(config: Config, step: int, batch_size: int, mixing: bool) -> Plan:
+    """`mixing` is false once mosaic has closed."""
+    random = np.random.default_rng([config.seed, 1, step])
+    partners = random.permuted(np.tile(np.arange(1, HISTORY + 1), (batch_size, 1)), axis=1)
+    is_mosaic = random.random(batch_size) < config.mosaic * mixing
+    with_own = np.column_stack([np.zeros(batch_size, int), partners[:, :3]])
+    main, blended = (_view(random, config, ages, is_mosaic) for ages in (with_own, partners[:, 3:7]))
+    blend = random.beta(32, 32, batch_size) * (random.random(batch_size) < config.mixup * mixing)
+    reach = np.array([config.hsv_h, config.hsv_s, config.hsv_v])
+    return Plan(main, blended, blend, random.uniform(-reach, reach, (batch_size, 3)) + np.array([0, 1, 1]))
+
+
+def _view(random: np.random.Generator, config: Config, ages: np.ndarray, is_mosaic: np.ndarray) -> View:
+    count = len(ages)
+
+    def within(reach: float, *shape: int) -> np.ndarray:
+        return random.uniform(-reach, reach, (count, *shape))
+
+    def identity() -> np.ndarray:
+        return np.tile(np.eye(3), (count, 1, 1))
+
+    alone = np.full_like(ages, EMPTY)
+    alone[:, LOWER_RIGHT] = ages[:, 0]
+    ages = np.where(is_mosaic[:, None], random.permuted(ages, axis=1), alone)
+
+    look_at, turn, shear, shift, tilt = (identity() for _ in range(5))
+    look_at[:, :2, 2] = within(0.5, 2) * is_mosaic[:, None]
+    angle, scale = np.radians(within(config.degrees)), 1 + within(config.scale)
+    turn[:, 0, 0] = turn[:, 1, 1] = np.cos(angle) * scale
+    turn[:, 1, 0] = np.sin(angle) * scale
+    turn[:, 0, 1] = -turn[:, 1, 0]
+    shear[:, [0, 1], [1, 0]] = np.tan(np.radians(within(config.shear, 2)))
+    shift[:, :2, 2] = within(config.translate, 2)
+    shift[:, [0, 1], [0, 1]] = np.where(random.random((count, 2)) < [config.fliplr, config.flipud], -1, 1)
+    tilt[:, 2, :2] = within(config.perspective * 640, 2)
+    return View(ages, np.linalg.inv(shift @ shear @ turn @ look_at) @ tilt)
+
+
+def in_pixels(view: View, tile_sizes: np.ndarray, side: int) -> np.ndarray:
+    """[n, 3, 3], from output pixels to plane pixels. A lone tile is looked at in its middle, not at its corner."""
+    to_sides = np.array([[1 / side, 0, -0.5], [0, 1 / side, -0.5], [0, 0, 1]])
+    to_pixels = np.tile(np.diag([side, side, 1.0]), (len(view.ages), 1, 1))
+    to_pixels[:, :2, 2] = tile_sizes[:, LOWER_RIGHT] / 2 * (view.ages[:, :1] == EMPTY)
+    return to_pixels @ view.to_plane @ to_sides

@@ -1,0 +1,115 @@
+"""One rank's training batches. They depend on the seed and the step alone, so there is no state to save.
+
+Each image is decoded once an epoch and stays on the device for a few steps, where later mosaics reuse it.
+"""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from yolo_accel.config import Config
+from yolo_accel.data.augment.boxes import move_boxes
+from yolo_accel.data.augment.pixels import recolour, render
+from yolo_accel.data.augment.plan import EMPTY, HISTORY, Plan, View, draw_plan, in_pixels
+from yolo_accel.data.loader import Loader
+from yolo_accel.data.order import Order
+from yolo_accel.objects import Objects
+from yolo_accel.schedule import Schedule
+
+FEWEST_OBJECT_ROWS = 32
+_NO_TARGETS = (np.zeros((0, 4), np.float32), np.zeros(0, np.int64))
+
+
+class Batch(NamedTuple):
+    images: Tensor  # [n, 3, S, S], RGB from 0 to 1, channels last
+    objects: Objects
+
+
+class Tiles(NamedTuple):
+    """The images of one step, before augmentation."""
+
+    pixels: Tensor  # uint8 [slots, S, S, 3]
+    sizes: np.ndarray  # [slots, 2], width and height; 0 for an unreadable image
+    targets: list[tuple[np.ndarray, np.ndarray]]
+
+
+class Batches:
+    def __init__(
+        self, config: Config, order: Order, schedule: Schedule, loader: Loader, device: torch.device, rank: int, ranks: int
+    ) -> None:
+        self.config, self.order, self.schedule, self.loader, self.device = config, order, schedule, loader, device
+        self.ranks = ranks
+        self.slots = np.arange(rank, order.batch_size, ranks)
+        ring = (HISTORY + 1, len(self.slots))
+        self.pixels = torch.zeros((*ring, config.imgsz, config.imgsz, 3), dtype=torch.uint8, device=device)
+        self.sizes = np.zeros((*ring, 2))
+        self.targets: list[list[tuple[np.ndarray, np.ndarray]]] = [[] for _ in range(HISTORY + 1)]
+
+    def starting_at(self, first_step: int) -> Iterator[Iterator[Batch]]:
+        """For each step to the end of the run, its micro-batches. Use them up before asking for the next step."""
+        needs_partners = self.schedule.mixing(first_step) and (self.config.mosaic or self.config.mixup)
+        steps = range(first_step - HISTORY if needs_partners else first_step, self.schedule.total_steps)
+        for step, tiles in zip(steps, self.loader.ahead(self._load, steps), strict=True):
+            row = step % len(self.pixels)
+            self.pixels[row].copy_(tiles.pixels, non_blocking=True)
+            self.sizes[row], self.targets[row] = tiles.sizes, tiles.targets
+            if step >= first_step:
+                yield self._micro_batches(step)
+
+    def _load(self, step: int) -> Tiles:
+        pixels = torch.empty(self.pixels.shape[1:], dtype=torch.uint8, pin_memory=self.device.type == "cuda")
+        tiles = Tiles(pixels, np.zeros((len(self.slots), 2)), [_NO_TARGETS] * len(self.slots))
+        canvas = pixels.numpy()
+        for slot, index in enumerate(self.order.indices(step)[self.slots].tolist()):
+            if (image := self.loader.pixels(index)) is not None:
+                height, width = image.shape[:2]
+                canvas[slot, :height, :width] = image
+                tiles.sizes[slot], tiles.targets[slot] = (width, height), self.loader.samples.targets(index)
+        return tiles
+
+    def _micro_batches(self, step: int) -> Iterator[Batch]:
+        """Every rank gets the same number of them, empty ones if need be."""
+        plan = draw_plan(self.config, step, self.order.batch_size, self.schedule.mixing(step))
+        count = self.order.count(step)
+        most_on_a_rank = -(-count // self.ranks)
+        parts = -(-most_on_a_rank // (self.config.micro_batch or most_on_a_rank))
+        for rows in np.array_split(np.flatnonzero(self.slots < count), parts):
+            yield self._augment(step, plan, rows)
+
+    def _augment(self, step: int, plan: Plan, rows: np.ndarray) -> Batch:
+        slots = self.slots[rows]
+        images, labels = self._show(step, plan.main.take(slots), rows)
+        if len(mixed := np.flatnonzero(plan.blend[slots])):
+            others, more = self._show(step, plan.blended.take(slots[mixed]), rows[mixed])
+            index, share = self._send(mixed), self._send(plan.blend[slots[mixed]], torch.float32)
+            images[index] = images[index].lerp(others, share.view(-1, 1, 1, 1))
+            labels = [np.concatenate(pair) for pair in zip(labels, [mixed[more[0]], *more[1:]], strict=True)]
+        images = recolour(images, self._send(plan.hsv[slots], torch.float32))
+        padding = max(FEWEST_OBJECT_ROWS, 1 << len(labels[0]).bit_length()) - len(labels[0])
+        padded = [np.concatenate([column, np.zeros((padding, *column.shape[1:]), column.dtype)]) for column in labels]
+        return Batch(images.contiguous(memory_format=torch.channels_last), Objects(*map(self._send, padded)))
+
+    def _show(self, step: int, view: View, rows: np.ndarray) -> tuple[Tensor, list[np.ndarray]]:
+        """The view's images, and its labels as the columns of `Objects`."""
+        side = self.config.imgsz
+        ring_rows = (step - view.ages) % len(self.pixels)
+        sizes = self.sizes[ring_rows, rows[:, None]] * (view.ages != EMPTY)[..., None]
+        to_plane = in_pixels(view, sizes, side)
+        stored = self._send((ring_rows * len(self.slots) + rows[:, None]).ravel())
+        tiles = self.pixels.flatten(0, 1).index_select(0, stored).unflatten(0, (len(rows), 4))
+        images = render(tiles, self._send(sizes, torch.float32), self._send(to_plane, torch.float32))
+
+        image, tile = np.nonzero(view.ages != EMPTY)
+        targets = [self.targets[ring][row] for ring, row in zip(ring_rows[image, tile], rows[image], strict=True)]
+        fractions, classes = map(np.concatenate, zip(_NO_TARGETS, *targets, strict=True))
+        image, tile = np.repeat([image, tile], [len(boxes) for boxes, _ in targets], axis=1)
+        boxes, keep = move_boxes(fractions, tile, sizes[image, tile], np.linalg.inv(to_plane)[image], side)
+        return images, [image[keep], classes[keep], boxes[keep]]
+
+    def _send(self, array: np.ndarray, dtype: Any = None) -> Tensor:
+        """To the device, without waiting for it."""
+        tensor = torch.as_tensor(array, dtype=dtype)
+        return tensor.pin_memory().to(self.device, non_blocking=True) if self.device.type == "cuda" else tensor.to(self.device)

@@ -1,0 +1,33 @@
+"""The rules behind the options that a user leaves out. They run once, and the run records their results."""
+
+from msgspec.structs import replace
+
+from yolo_accel.config import Config
+
+REFERENCE_BATCH = 16
+LEARNING_RATES = {"adamw": 2e-3, "muon": 4e-3, "sgd": 1e-2}  # at the reference batch
+WEIGHT_DECAYS = {"adamw": 0.05, "muon": 0.05, "sgd": 5e-4}
+STEPS_PER_EPOCH = 200  # the batch grows past the reference only while an epoch keeps this many steps
+LARGEST_BATCH_PER_GPU = 32
+
+
+def with_defaults(config: Config, images: int, gpus: int) -> Config:
+    batch_size = config.batch_size or default_batch_size(images, gpus)
+    chosen = {
+        "batch_size": batch_size,
+        "lr": LEARNING_RATES[config.optimizer] * min(2, (batch_size / REFERENCE_BATCH) ** 0.5),
+        "weight_decay": WEIGHT_DECAYS[config.optimizer],
+        "warmup_epochs": min(3, config.epochs / 20),
+        "close_mosaic": min(10, config.epochs // 5),
+    }
+    return replace(config, **{key: value for key, value in chosen.items() if getattr(config, key) is None})
+
+
+def default_batch_size(images: int, gpus: int) -> int:
+    """A small set needs steps more than it needs throughput, and a CPU gains nothing from a large batch."""
+    if not gpus:
+        return 8
+    size = max(REFERENCE_BATCH, 8 * gpus)
+    while 2 * size <= min(LARGEST_BATCH_PER_GPU * gpus, images / STEPS_PER_EPOCH):
+        size *= 2
+    return size

@@ -1,0 +1,26 @@
+"""The version of what we store: weights files and checkpoints."""
+
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from yolo_accel.errors import UserError
+
+FORMAT_VERSION = 1
+Stored = TypeVar("Stored")
+
+
+class _Versioned(msgspec.Struct):
+    format_version: int
+
+
+def decode_versioned(document: bytes, kind: type[Stored], origin: Path) -> Stored:
+    """Read the version alone first: a newer document may have any shape."""
+    version = msgspec.json.decode(document, type=_Versioned).format_version
+    if version > FORMAT_VERSION:
+        raise UserError(
+            f"{origin} has format version {version}, and this yolo-accel reads up to {FORMAT_VERSION}.",
+            "Upgrade yolo-accel.",
+        )
+    return msgspec.json.decode(document, type=kind)

@@ -1,0 +1,49 @@
+"""The anchor-free head's loss: class, CIoU and distribution terms over task-aligned cells."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from yolo_accel.losses.assigner import assign
+from yolo_accel.losses.overlap import complete_iou
+from yolo_accel.models.heads import BINS, Cells, boxes_xyxy
+from yolo_accel.objects import Objects
+
+
+class AnchorFreeLoss:
+    """Gives sums, not means: the caller divides by the normaliser of the whole batch, over all ranks."""
+
+    names = ("box", "class", "distribution")
+
+    def __init__(self, box_gain: float, class_gain: float, distribution_gain: float) -> None:
+        self.gains = (box_gain, class_gain, distribution_gain)
+
+    def __call__(self, output: Cells, objects: Objects) -> tuple[Tensor, Tensor]:
+        """The summed terms [3], and these images' share of the normaliser."""
+        with torch.no_grad():
+            predicted = boxes_xyxy(output.side_logits, output.centres, output.strides)
+        cells, weights = assign(predicted, output.class_logits, output.centres, objects)
+        place = objects.image[:, None] * len(output.centres) + cells
+        centres, strides, truth = output.centres[cells], output.strides[cells], objects.boxes_xyxy[:, None]
+        side_logits = _take(output.side_logits.flatten(0, 1), place)
+
+        box = 1 - complete_iou(boxes_xyxy(side_logits, centres, strides), truth)
+
+        # Cross-entropy is softplus(x) - target * x, and nearly every target is 0: no dense target is needed.
+        class_count = output.class_logits.shape[-1]
+        chosen_logits = _take(output.class_logits.flatten(), place * class_count + objects.classes[:, None])
+        classification = F.softplus(output.class_logits).sum() - (weights * chosen_logits).sum()
+
+        # A distance between two bins is shared between them.
+        sides = torch.cat([centres - truth[..., :2], truth[..., 2:] - centres], -1) / strides
+        bins = torch.arange(BINS, device=sides.device)
+        shares = (1 - (sides.clamp(0, BINS - 1.01)[..., None] - bins).abs()).clamp(min=0)
+        distribution = -(shares * side_logits.log_softmax(-1)).sum(-1).mean(-1)
+
+        terms = ((weights * box).sum(), classification, (weights * distribution).sum())
+        return torch.stack([gain * term for gain, term in zip(self.gains, terms, strict=True)]), weights.sum()
+
+
+def _take(rows: Tensor, index: Tensor) -> Tensor:
+    """`rows[index]`, whose own backward adds in no fixed order on the CPU."""
+    return rows.index_select(0, index.flatten()).unflatten(0, index.shape)

@@ -1,0 +1,1 @@
+"""Blocks, heads, the graph builder, and weights."""

@@ -1,0 +1,44 @@
+"""Any timm model as a graph's first layer."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from yolo_accel.errors import UserError
+
+STRIDES = (8, 16, 32)
+
+
+class TimmBackbone(nn.Module):
+    """Gives the maps of stride 8, 16 and 32, channels first."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, inputs: int, name: str, pretrained: bool = False) -> None:
+        super().__init__()
+        import timm  # takes seconds, and most models never need it
+
+        # A name with a source, such as `hf-hub:`, could come from a weights file and would be fetched.
+        if ":" in name or not timm.is_model(name):
+            raise UserError(f"timm has no model {name}.", "`timm.list_models(pretrained=True)` lists the names.")
+        try:
+            config: Any = timm.get_pretrained_cfg(name)
+            any_size: dict[str, Any] = {"strict_img_size": False} if config.fixed_input_size else {}
+            self.body: Any = timm.create_model(name, pretrained, features_only=True, out_indices=(-3, -2, -1), **any_size)
+        except (RuntimeError, AssertionError, IndexError, TypeError) as error:
+            raise UserError(f"timm/{name} cannot be a backbone: {error}", "Try timm/resnet18.a1_in1k.") from None
+        strides = tuple(self.body.feature_info.reduction())
+        if strides != STRIDES:
+            raise UserError(
+                f"timm/{name} gives maps of strides {strides}, and the neck needs {STRIDES}.",
+                "Choose a model with stages, such as a ResNet, a ConvNeXt or a Swin.",
+            )
+        self.channels_last_output = "NHWC" in str(getattr(self.body, "output_fmt", ""))
+        self.register_buffer("mean", torch.tensor(config.mean).view(1, 3, 1, 1), persistent=False)
+        self.register_buffer("std", torch.tensor(config.std).view(1, 3, 1, 1), persistent=False)
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        maps = self.body((images - self.mean) / self.std)
+        return [features.permute(0, 3, 1, 2) for features in maps] if self.channels_last_output else maps

@@ -1,0 +1,34 @@
+"""What changes during a run, as functions of the step."""
+
+import math
+from dataclasses import dataclass
+
+from yolo_accel.config import Config
+
+
+@dataclass(frozen=True)
+class Schedule:
+    config: Config
+    steps_per_epoch: int
+
+    @property
+    def total_steps(self) -> int:
+        return self.config.epochs * self.steps_per_epoch
+
+    def lr(self, step: int) -> float:
+        warmed = min(1, (step + 1) / max(1, (self.config.warmup_epochs or 0) * self.steps_per_epoch))
+        done = step / max(1, self.total_steps - 1)
+        left = 1 - done if self.config.schedule == "linear" else (1 + math.cos(math.pi * done)) / 2
+        return (self.config.lr or 0) * warmed * (self.config.final_lr + (1 - self.config.final_lr) * left)
+
+    def ema_weight(self, step: int) -> float:
+        """The newest weights' share of the average. It falls with time, so the average never lags a short run."""
+        return 1 / min(1 + self.config.ema_span * step, 10_000)
+
+    def mixing(self, step: int) -> bool:
+        """Whether mosaic and mixup are still on."""
+        return step // self.steps_per_epoch < self.config.epochs - (self.config.close_mosaic or 0)
+
+    def validates(self, epoch: int) -> bool:
+        """After this epoch, counted from 1."""
+        return epoch == self.config.epochs or (self.config.val_every > 0 and epoch % self.config.val_every == 0)
