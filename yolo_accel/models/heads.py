@@ -55,7 +55,9 @@ class AnchorFreeHead(nn.Module):
 
     def class_rows(self, index: int) -> dict[str, list[int]]:
         """For each tensor whose size follows the class count, the rows that belong to one class."""
-        return {f"classes.{level}.2.{kind}": [index] for level in range(len(self.strides)) for kind in ("weight", "bias")}
+        return {
+            f"classes.{level}.2.{kind}": [index] for level in range(len(self.strides)) for kind in ("weight", "bias")
+        }
 
 
 def _tower(inputs: int, width: int, bias: Tensor, groups: int = 1) -> nn.Sequential:

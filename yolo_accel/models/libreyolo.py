@@ -53,4 +53,6 @@ def _translated(file: dict[str, Any]) -> Weights:
     architecture = yolov9(file["size"])
     head = replace(architecture.head, options=architecture.head.options | {"class_width": class_width})
     classes = [str(file["names"][index]) for index in range(class_count)]
-    return Weights(Description(replace(architecture, head=head), classes, file.get("imgsz", 640)), tensors, tuple(ignored))
+    return Weights(
+        Description(replace(architecture, head=head), classes, file.get("imgsz", 640)), tensors, tuple(ignored)
+    )

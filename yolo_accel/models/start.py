@@ -4,7 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from huggingface_hub import hf_hub_download
+from numpy.typing import ArrayLike
 
+from yolo_accel.config import Config
 from yolo_accel.errors import UserError
 from yolo_accel.models.backbone import TimmBackbone
 from yolo_accel.models.catalogue import COCO_WEIGHTS, find_architecture, read_weights
@@ -26,7 +28,10 @@ class Start:
     pretrained: list[str]  # the tensors that start trained
 
 
-def starting_model(name: str | None, weights: str | None, classes: list[str], say: Callable[[str], None]) -> Start:
+def starting_model(
+    config: Config, classes: list[str], box_sizes: Callable[[], ArrayLike], say: Callable[[str], None]
+) -> Start:
+    name, weights = config.model, config.weights
     if weights is None and name is None:
         try:
             return _published(DEFAULT_MODEL, classes, say)

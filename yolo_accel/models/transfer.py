@@ -35,6 +35,27 @@ def carry_over(weights: Weights, model: Detector) -> tuple[list[str], str]:
     return fitting, account
 
 
+def match_classes(model_classes: list[str], data_classes: list[str]) -> tuple[list[int], str | None]:
+    """Each model class's index in the data, or -1 where the data lacks it, and a note for the user."""
+    if model_classes == data_classes:
+        return list(range(len(data_classes))), None
+    in_data = {name.casefold(): index for index, name in enumerate(data_classes)}
+    by_name = [in_data.get(name.casefold(), -1) for name in model_classes]
+    unknown = [name for index, name in enumerate(data_classes) if index not in by_name]
+    if not unknown:
+        unused = by_name.count(-1)
+        return by_name, f"The data lacks {unused} of the model's classes, which are not scored." if unused else None
+    examples = ", ".join(unknown[:5])
+    if len(model_classes) == len(data_classes):
+        return list(
+            range(len(data_classes))
+        ), f"Classes are matched by order, since the model does not name {examples}."
+    raise UserError(
+        f"The model has {len(model_classes)} classes and the data {len(data_classes)}, and the model lacks {examples}.",
+        "Give data with the model's classes, or train the model on this data first.",
+    )
+
+
 def _carry_classes(weights: Weights, model: Detector) -> list[str]:
     known = {name.casefold(): index for index, name in enumerate(weights.description.classes)}
     trained, target = weights.model().head, model.head.state_dict()

@@ -21,7 +21,14 @@ SIZES = {
     "s": Size(32, ((64, 64), (128, 128), (192, 192), (256, 256)), (128, 192, 256), (128, 192, 256), (96, 128), 3, 0),
     "m": Size(32, ((128, 128), (240, 240), (360, 360), (480, 480)), (240, 360, 480), (240, 360, 480), (184, 240), 1, 1),
     "c": Size(
-        64, ((256, 128), (512, 256), (512, 512), (512, 512)), (256, 512, 512), (256, 512, 512), (256, 512), 1, 1, "ADown"
+        64,
+        ((256, 128), (512, 256), (512, 512), (512, 512)),
+        (256, 512, 512),
+        (256, 512, 512),
+        (256, 512),
+        1,
+        1,
+        "ADown",
     ),
 }
 
@@ -62,7 +69,9 @@ def _with_neck(name: str, backbone: list[Layer], size: Size, stride_8: int, stri
         Layer("Concat", source=[-1, pooled]),
         _elan(coarse, coarse, size.repeats),
     ]
-    return Architecture(name, backbone + neck, Layer("AnchorFree", {"box_groups": 4}, [pooled + 6, pooled + 9, pooled + 12]))
+    return Architecture(
+        name, backbone + neck, Layer("AnchorFree", {"box_groups": 4}, [pooled + 6, pooled + 9, pooled + 12])
+    )
 
 
 def _elan(channels: int, split: int, repeats: int) -> Layer:
