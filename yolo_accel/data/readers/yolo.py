@@ -1,0 +1,171 @@
+"""YOLO and darknet: a text file of labels for each image, with or without a file that describes the set."""
+
+# ruff: noqa: PTH
+
+import os
+from collections import Counter
+from typing import Any
+
+from yolo_accel.data import limits
+from yolo_accel.data.disk import FileFault
+from yolo_accel.data.draft import Draft, Entry, Reading, Split
+from yolo_accel.data.readers import paths
+from yolo_accel.data.readers.description import read_darknet, read_yaml
+from yolo_accel.data.readers.yolo_rows import read_labels
+from yolo_accel.errors import UserError
+
+_NAME_FILES = ("classes.txt", "_darknet.labels", ".names")
+_IMAGE_FOLDERS = ("images", "jpegimages", "image", "imgs", "img")
+_LABEL_FOLDERS = ("labels", "Labels", "label", "annotations")
+
+
+def read_described(reading: Reading, path: str) -> Draft:
+    darknet = path.lower().endswith(".data")
+    description = (read_darknet if darknet else read_yaml)(reading.disk, path)
+    folder = os.path.dirname(path)
+    bases = [folder, os.path.dirname(folder)]
+    if isinstance(root := description.get("path"), str):
+        bases = [*filter(reading.disk.kind, paths.readings_of(root, bases)), *bases]
+    asked = (reading.options.train_split, reading.options.val_split)
+    stated = {key: value for key, value in description.items() if paths.SPLIT_WORD.fullmatch(key) or key in asked}
+    if not stated:
+        raise UserError(f"{path} names no split.", "Give it `train` and `val` keys that lead to the images.")
+    images = {}
+    for split, value in paths.choose_splits(reading, stated).items():
+        places = value if isinstance(value, list) else [value]
+        if not all(isinstance(place, str) for place in places):
+            raise UserError(f"`{split}` in {path} is not a path or a list of paths.")
+        if found := [image for place in places for image in _images_at(reading, split, place, bases, path)]:
+            images[split] = found
+    names = _names(reading, description, bases, path)
+    return _draft(reading, "darknet" if darknet else "YOLO", images, names, bases[0], "kpt_shape" in description)
+
+
+def read_folder(reading: Reading, root: str) -> Draft:
+    """No description: folders or lists name the splits."""
+    lists = [name for name in reading.disk.listing(root).files if _is_split_list(name)]
+    found = {paths.stem(name): _listed(reading, f"{root}/{name}", [root, os.path.dirname(root)]) for name in lists}
+    images = paths.choose_splits(reading, found or paths.by_folder(root, paths.images_below(reading, root)))
+    return _draft(reading, "YOLO", images, None, root, keypoints=False)
+
+
+def _is_split_list(name: str) -> bool:
+    return name.endswith(".txt") and bool(paths.SPLIT_WORD.fullmatch(paths.stem(name)))
+
+
+def _draft(
+    reading: Reading, format: str, images: dict[str, list[str]], names: list[str] | None, root: str, keypoints: bool
+) -> Draft:
+    finder = _LabelFinder(reading)
+    entries = {split: [Entry(path, finder.find(path)) for path in found] for split, found in images.items()}
+    splits = {split: Split(found, read_labels(reading, found, keypoints)) for split, found in entries.items()}
+    finder.report()
+    if names is None:
+        folders = [root, *finder.stems, *map(os.path.dirname, finder.stems)]
+        files = (f"{folder}/{name}" for folder in folders for name in reading.disk.listing(folder).files)
+        if file := next((file for file in files if file.lower().endswith(_NAME_FILES)), None):
+            reading.notes.append(f"Class names: {file}")
+            names = _names_in(reading, file)
+    return Draft(format, names, splits, "cxcywh", "fractions")
+
+
+def _images_at(reading: Reading, split: str, written: str, bases: list[str], origin: str) -> list[str]:
+    place = paths.locate(reading, written, bases, f"`{split}` in {origin}", required=split != "test")
+    if place is None:
+        if split == "test":  # often declared and not shipped, and no training needs it
+            reading.notes.append(f"test: `{written}` is not there, so it is left out.")
+        return []
+    reading.notes.append(f"{split}: {place}")
+    if reading.disk.kind(place) == "folder":
+        found = paths.images_below(reading, place)
+    else:
+        found = [place] if paths.is_image(place) else _listed(reading, place, bases)
+    if not found and split != "test":
+        reading.findings.add("no_images", f"{split}: {place}")
+    return found
+
+
+def _listed(reading: Reading, path: str, bases: list[str]) -> list[str]:
+    finder = paths.ImageFinder(reading, [os.path.dirname(path), *bases])
+    lines = [line.strip('"') for line in reading.disk.lines(path, limits.INDEX_BYTES) if line[0] != "#"]
+    return [found for found in finder.find_all(lines, path, required=paths.split_of(path) != "test") if found]
+
+
+def _names(reading: Reading, description: dict[str, Any], bases: list[str], origin: str) -> list[str] | None:
+    names, count = description.get("names"), description.get("nc")
+    if isinstance(names, str):
+        file = paths.locate(reading, names, bases, f"`names` in {origin}")
+        names = file and _names_in(reading, file)
+    elif isinstance(names, dict):
+        by_id = {int(key): name for key, name in names.items() if key.isdecimal() and len(key) < 10}
+        if sorted(by_id) != list(range(len(names))):
+            reading.findings.add("bad_names", f"{origin}: the keys of `names` are not 0 to {len(names) - 1}")
+            return None
+        names = [by_id[key] for key in sorted(by_id)]
+    if names is not None and not all(isinstance(name, str) for name in names):
+        reading.findings.add("bad_names", f"{origin}: a name is a list or a mapping; put it in quotes")
+        return None
+    if names is not None and count is not None and str(count).removesuffix(".0") != str(len(names)):
+        reading.findings.add("bad_names", f"{origin}: `nc` or `classes` is {count}, but there are {len(names)} names")
+    return names
+
+
+def _names_in(reading: Reading, path: str) -> list[str] | None:
+    try:
+        return reading.disk.lines(path, limits.DESCRIPTION_BYTES)
+    except FileFault as fault:
+        reading.findings.add(fault.kind, fault.cause)
+        return None
+
+
+class _LabelFinder:
+    """Pairs images with label files, and remembers enough to say which were left over."""
+
+    def __init__(self, reading: Reading) -> None:
+        self._reading = reading
+        self._places: dict[str, list[str]] = {}  # for each folder of images, the folders that may hold its labels
+        self.stems: dict[str, dict[str, str]] = {}  # for each of those, its label files by stem
+
+    def find(self, image: str) -> str | None:
+        folder, stem = image.rpartition("/")[0], paths.stem(image)
+        if folder not in self._places:
+            self._places[folder] = [place for place in _label_folders(folder) if self._has_labels(place)]
+        for place in self._places[folder]:
+            if name := self.stems[place].get(stem):
+                return f"{place}/{name}"
+        return None
+
+    def _has_labels(self, folder: str) -> bool:
+        files = self._reading.disk.listing(folder).files
+        if folder not in self.stems and (texts := {name[:-4]: name for name in files if name[-4:].lower() == ".txt"}):
+            self.stems[folder] = texts
+        return folder in self.stems
+
+    def report(self) -> None:
+        orphans = {folder: set(stems) for folder, stems in self.stems.items()}
+        for folder, places in self._places.items():
+            stems = Counter(map(paths.stem, filter(paths.is_image, self._reading.disk.listing(folder).files)))
+            shared = [f"{folder}/{stem}.*" for stem, count in stems.items() if count > 1]
+            self._reading.findings.add_all("shared_stem", shared, str)
+            for place in places:
+                orphans[place] -= stems.keys()
+        for folder, left in orphans.items():
+            names = [self.stems[folder][stem] for stem in sorted(left)]
+            labels = [name for name in names if not (_is_split_list(name) or name.lower().startswith(_NOT_LABELS))]
+            self._reading.findings.add_all("orphan_label", labels, f"{folder}/".__add__)
+
+
+_NOT_LABELS = ("classes.", "readme", "license")
+
+
+def _label_folders(folder: str) -> list[str]:
+    """The path with an `images` swapped for `labels`, innermost first; then the folder itself, and `labels` nearby."""
+    parts = folder.split("/")
+    swapped = [
+        "/".join([*parts[:at], labels, *parts[at + 1 :]])
+        for at in reversed(range(len(parts)))
+        if parts[at].lower() in _IMAGE_FOLDERS
+        for labels in _LABEL_FOLDERS
+    ]
+    nearby = [f"{folder}/labels", "/".join([*parts[:-1], "labels", parts[-1]])]
+    return list(dict.fromkeys([*swapped, folder, *nearby]))
