@@ -1,7 +1,7 @@
 """The user's files, read-only. All that a scan looks at is recorded, so that a later start can notice any edit."""
 
 # Paths are strings here: at a few hundred thousand files, pathlib would take longer than the disk.
-# ruff: noqa: PTH
+# ruff: noqa: PTH110, PTH112, PTH116
 
 import os
 import stat
@@ -122,7 +122,7 @@ class Disk:
     def unchanged_since(self, seen: Seen) -> bool:
         return (
             all(_kind(path) == kind for path, kind in seen.kinds.items())
-            and all(self.listing(folder) == listing for folder, listing in seen.listings.items())
+            and all(list(self.listing(folder)) == list(listing) for folder, listing in seen.listings.items())
             and self.each(_stamp_at, list(seen.stamps)) == list(seen.stamps.values())
         )
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import pyarrow as pa
+import xxhash
 
 from yolo_accel.data.disk import Disk
 from yolo_accel.data.findings import Findings
@@ -20,7 +21,8 @@ LABELS = pa.schema(
         "iscrowd": pa.bool_(),
         "difficult": pa.bool_(),
         "polygons": pa.list_(pa.list_(pa.float64())),
-        "rle": pa.string(),
+        "rle": pa.string(),  # null, though it has a size, where it is malformed
+        "rle_size": pa.list_(pa.int64()),  # height, width
     }
 )
 
@@ -31,6 +33,11 @@ class Entry(NamedTuple):
     name: str | None = None  # default: its path below the split's folder
     id: int | str | None = None  # default: its stem
     declared_size: tuple[float, float] | None = None
+    embedded: bool = False  # the path is only our copy, which would mean nothing in a message
+
+    @property
+    def shown(self) -> str:
+        return f"{self.labels} ({self.name})" if self.embedded else self.path
 
 
 @dataclass
@@ -59,6 +66,14 @@ class Reading:
     scratch: Path  # in the cache, for images that have no file of their own
     findings: Findings = field(default_factory=Findings)
     notes: list[str] = field(default_factory=list)
+
+    def keep(self, content: bytes) -> str:
+        """Give an image a file. Its content names it, so a run that is reading the file never sees it change."""
+        path = self.scratch / xxhash.xxh3_128_hexdigest(content)
+        if not path.exists() or path.stat().st_size != len(content):
+            self.scratch.mkdir(exist_ok=True)
+            path.write_bytes(content)
+        return str(path)
 
 
 def labels_from_rows(rows: list[dict[str, Any]]) -> pa.Table:

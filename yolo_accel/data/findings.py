@@ -69,6 +69,7 @@ _REFUSALS = {
 _REPAIRS = {
     "unreadable_image": "unreadable images, left out",
     "missing_image": "images that are listed but missing, left out",
+    "unlisted_image": "images that the metadata does not list, left out",
     "repeated_image": "images listed twice, kept once",
     "orphan_label": "labels without an image, left out",
     "commas": "rows with commas or semicolons between the numbers, read",
@@ -78,6 +79,7 @@ _REPAIRS = {
     "repeated_box": "repeated boxes, dropped",
     "bad_mask": "masks that are malformed or of another size, dropped (their boxes are kept)",
     "parent_category": "parent categories with no objects, dropped",
+    "merged_name": "categories that share a name, merged",
     "repeated_name": "class names used twice, told apart by their ids",
 }
 _WARNINGS = {
@@ -102,6 +104,9 @@ class Finding(msgspec.Struct):
     def summary(self) -> str:
         return f"{self.message[0].upper()}{self.message[1:]}: {self.count:,}"
 
+    def in_brief(self) -> str:
+        return f"{self.summary()} ({self.examples[0]}{', ...' * (self.count > 1)})"
+
     def __str__(self) -> str:
         lines = [self.summary(), *self.examples, *["..."] * (self.count > len(self.examples)), self.remedy]
         return "\n  ".join(filter(None, lines))
@@ -117,7 +122,7 @@ class Findings:
     def add_all(self, kind: str, items: Sequence | np.ndarray, describe: Callable[..., str]) -> None:
         """Count every item, and describe only the first few."""
         if len(items):
-            finding = self._by_kind.setdefault(kind, _new(kind))
+            finding = self._by_kind.get(kind) or self._by_kind.setdefault(kind, _new(kind))
             finding.count += len(items)
             examples = map(describe, items[: EXAMPLES - len(finding.examples)])
             finding.examples += [text.encode(errors="backslashreplace").decode() for text in examples]
@@ -137,4 +142,6 @@ def _new(kind: str) -> Finding:
 
 def raise_refusals(source: str, findings: list[Finding]) -> None:
     if refusals := [str(finding) for finding in findings if finding.severity == "refusal"]:
-        raise UserError("\n".join([f"The data in {source} cannot be used as it is.", *refusals]))
+        rest = [finding.in_brief() for finding in findings if finding.severity != "refusal"]
+        also = ["Also found, though no obstacle:", *rest] if rest else []
+        raise UserError("\n".join([f"The data in {source} cannot be used as it is.", *refusals]), "\n  ".join(also))

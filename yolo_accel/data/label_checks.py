@@ -64,7 +64,12 @@ def checked_objects(reading: Reading, draft: Draft, labelled: Labelled) -> tuple
     drop("bad_number", ~np.isfinite(boxes).all(axis=1), boxes)
     if (reading.options.box_units or draft.units) == "fractions":
         drop("pixels", (np.abs(boxes) > LARGEST_FRACTION).any(axis=1), boxes)
-    report("bad_mask", polygons.malformed)
+    has_rle = table["rle_size"].is_valid().to_numpy()
+    good_rle = has_rle & table["rle"].is_valid().to_numpy()
+    good_rle[has_rle] &= (
+        pc.list_flatten(table["rle_size"]).to_numpy().reshape(-1, 2) == sizes[image[has_rle], ::-1]
+    ).all(1)
+    report("bad_mask", polygons.malformed | (has_rle & ~good_rle))
 
     evidence = keep & boxed
     layout, units = settle(reading, draft, boxes[evidence], sizes[image[evidence]], area[evidence])
@@ -81,7 +86,8 @@ def checked_objects(reading: Reading, draft: Draft, labelled: Labelled) -> tuple
 
     box_area = xywh[:, 2:].prod(axis=1)
     area = np.where(np.isfinite(area) & (area > 0) & (units == "pixels"), area, box_area)
-    masks = pa.StructArray.from_arrays([polygons.scaled(scale[:, :2]), whole(table["rle"])], ["polygons", "rle"])
+    rle = pc.if_else(good_rle, whole(table["rle"]), None)
+    masks = pa.StructArray.from_arrays([polygons.scaled(scale[:, :2]), rle], ["polygons", "rle"])
     if reading.options.single_cls:
         classes, category = ["object"], np.zeros_like(category)
     rows = np.flatnonzero(keep)

@@ -2,6 +2,7 @@
 
 import os
 from collections import Counter
+from itertools import combinations
 from typing import NamedTuple
 
 import msgspec
@@ -58,9 +59,9 @@ def scan(reading: Reading, draft: Draft, hold_out: bool) -> Scan:
         rows = slice(start, start + len(split.entries))
         tables[name] = _table(reading, split.entries, sizes[rows], checksums[rows], objects[rows], classes)
         category_ids[name] = _category_ids(split.category_ids, len(classes))
+    _report_leakage(reading, tables)
     origins = _assign_roles(reading, tables, hold_out)
-    if not reading.findings.refused():  # a refused file would make its split look empty too
-        _check_splits(reading, tables, classes)
+    _check_splits(reading, tables, classes)
     summary = Summary(
         draft.format,
         classes,
@@ -80,7 +81,7 @@ def _measured(reading: Reading, entries: list[Entry]) -> tuple[np.ndarray, np.nd
         try:
             entry.path.encode()
             content = reading.disk.read(entry.path, limits.IMAGE_BYTES)
-            return *measure(content, entry.path), xxhash.xxh3_64_intdigest(content)
+            return *measure(content, entry.shown), xxhash.xxh3_64_intdigest(content)
         except UnicodeEncodeError:
             return "unreadable_image", f"{entry.path}: its name is not UTF-8"
         except FileFault as fault:
@@ -97,14 +98,14 @@ def _measured(reading: Reading, entries: list[Entry]) -> tuple[np.ndarray, np.nd
         width, height = entry.declared_size or (0, 0)
         if width > 0 and height > 0 and (width, height) != result[:2]:
             sizes = f"{result[0]} x {result[1]}, declared {width:g} x {height:g} in {entry.labels}"
-            reading.findings.add("declared_size", f"{entry.path}: {sizes}")
+            reading.findings.add("declared_size", f"{entry.shown}: {sizes}")
     return results[:, :2].astype(np.int64), results[:, 2]
 
 
 def _report_backgrounds(reading: Reading, entries: list[Entry], labelled: Labelled) -> None:
     bare = np.bincount(labelled.table["image"].to_numpy(), minlength=len(entries)) == 0
     for at in np.flatnonzero(bare & (labelled.sizes[:, 0] > 0)):
-        reading.findings.add("empty_label_file" if entries[at].labels else "no_label_file", entries[at].path)
+        reading.findings.add("empty_label_file" if entries[at].labels else "no_label_file", entries[at].shown)
 
 
 def _distinct(reading: Reading, classes: list[str]) -> list[str]:
@@ -132,13 +133,13 @@ def _table(
 ) -> pa.Table:
     first_of: dict[str, int] = {}
     for at in np.flatnonzero(sizes[:, 0]).tolist():
-        if first_of.setdefault(entries[at].path, at) != at and entries[at].id is None:
+        if first_of.setdefault(entries[at].path, at) != at and entries[at].name is None:
             reading.findings.add("repeated_image", entries[at].path)
             sizes[at] = 0
     rows = np.flatnonzero(sizes[:, 0])
     kept = [entries[at] for at in rows]
     # Names are relative to the folder that holds the whole split, so that they survive a move.
-    folder = os.path.commonprefix([entry.path for entry in entries]).rpartition("/")[0]
+    folder = os.path.commonpath({entry.path.rpartition("/")[0] or "/" for entry in entries} or ["/"]).rstrip("/")
     names = [entry.name or entry.path[len(folder) + 1 :] for entry in kept]
     ids = _image_ids(kept, names)
     schema = features(classes, str(ids.type)).arrow_schema
@@ -202,15 +203,24 @@ def _held_out(table: pa.Table) -> np.ndarray:
 
 def _check_splits(reading: Reading, tables: dict[str, pa.Table], classes: list[str]) -> None:
     findings, present = reading.findings, {}
-    if not tables:
+    trusted = not findings.refused()  # a refused file would make its split look empty too
+    for name in [name for name in ("train", "val") if name in tables]:
+        crowd = flat(tables[name], "iscrowd")
+        present[name] = np.bincount(flat(tables[name], "category")[~crowd], minlength=len(classes)) > 0
+        if len(crowd) and crowd.all():
+            findings.add("all_crowds", name)
+        elif trusted and not len(crowd):
+            findings.add("no_objects" if len(tables[name]) else "no_images", name)
+    if trusted and not tables:
         findings.add("no_images", "train")
-    for name in tables.keys() & {"train", "val"}:
-        table = tables[name]
-        crowd = flat(table, "iscrowd")
-        present[name] = np.bincount(flat(table, "category")[~crowd], minlength=len(classes)) > 0
-        if not present[name].any():
-            findings.add("all_crowds" if len(crowd) else "no_objects" if len(table) else "no_images", name)
-    if findings.refused():
-        return
-    findings.add_all("absent_from_val", np.flatnonzero(~present["val"]), classes.__getitem__)
-    findings.add_all("absent_from_train", np.flatnonzero(~present["train"]), classes.__getitem__)
+    if not findings.refused():
+        for name, has_objects in present.items():
+            findings.add_all(f"absent_from_{name}", np.flatnonzero(~has_objects), classes.__getitem__)
+
+
+def _report_leakage(reading: Reading, tables: dict[str, pa.Table]) -> None:
+    for first, second in combinations(tables, 2):
+        names = [tables[split]["file_name"] for split in (first, second)]
+        twins = pc.index_in(tables[second]["checksum"], tables[first]["checksum"])
+        for at in np.flatnonzero(twins.is_valid()):
+            reading.findings.add("leakage", f"{first} {names[0][twins[at].as_py()]} is {second} {names[1][at]}")

@@ -33,9 +33,8 @@ def read(reading: Reading) -> Draft:
         entries, rows = [], []
         for index in range(count):
             pixels, objects = _picture(np.random.default_rng([seed, index]))
-            path = reading.scratch / f"{name}_{index:03}.png"
-            path.write_bytes(cv2.imencode(".png", pixels)[1].tobytes())
-            entries.append(Entry(str(path), path.name, id=index + 1))
+            path = reading.keep(cv2.imencode(".png", pixels)[1].tobytes())
+            entries.append(Entry(path, "demo", f"{name}_{index:03}.png", id=index + 1, embedded=True))
             rows += [{"image": index, "place": place, **shape} for place, shape in enumerate(objects, 1)]
             reading.disk.progress(index + 1, count)
         splits[name] = Split(entries, labels_from_rows(rows))

@@ -1,6 +1,6 @@
 """Finds what a description's paths mean on this machine, and which split a name stands for."""
 
-# ruff: noqa: PTH
+# ruff: noqa: PTH111, PTH118, PTH120
 
 import os
 import re
@@ -102,7 +102,7 @@ class ImageFinder:
 
     def find_all(self, names: list[str], origin: str, required: bool = True) -> list[str | None]:
         """A few missing images are left out. If all are missing, the places are wrong, and the first's are listed."""
-        found = [self._find(name) for name in names]
+        found = [self.find(name) for name in names]
         if names and required and not any(found):
             tried = [f"no image in {origin} is there. For `{names[0]}`, tried:", *self._folders_for(names[0])]
             self._findings.add("not_found", "\n    ".join(tried))
@@ -118,7 +118,7 @@ class ImageFinder:
             self._folders[folder] = [os.path.dirname(place) for place in places]
         return self._folders[folder]
 
-    def _find(self, written: str) -> str | None:
+    def find(self, written: str) -> str | None:
         name = written.replace("\\", "/").rpartition("/")[2]
         for folder in self._folders_for(written):
             if folder not in self._names:

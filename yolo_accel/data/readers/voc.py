@@ -1,6 +1,6 @@
 """Pascal VOC: an XML file for each image."""
 
-# ruff: noqa: PTH
+# ruff: noqa: PTH120
 
 import os
 from collections import Counter, defaultdict

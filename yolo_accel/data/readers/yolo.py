@@ -1,6 +1,6 @@
 """YOLO and darknet: a text file of labels for each image, with or without a file that describes the set."""
 
-# ruff: noqa: PTH
+# ruff: noqa: PTH120
 
 import os
 from collections import Counter

@@ -1,0 +1,178 @@
+"""Opens Hugging Face data in any of its forms, as splits of rows. `columns` reads the rows."""
+
+import json
+import os
+import re
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import Future, wait
+from contextlib import contextmanager
+from pathlib import Path
+from threading import Thread
+from typing import Any, NamedTuple
+
+import datasets
+import msgspec
+import pyarrow as pa
+import pyarrow.parquet as pq
+import xxhash
+from datasets import Dataset, Features
+
+from yolo_accel.data import limits
+from yolo_accel.data.disk import FileFault, Progress
+from yolo_accel.data.draft import Reading
+from yolo_accel.data.options import DataOptions
+from yolo_accel.data.places import cache_folder
+from yolo_accel.data.readers import paths
+from yolo_accel.errors import UserError
+
+OWN_IDS_KEY = b"category_ids"  # in the metadata of Parquet files that `convert` writes
+_ROWS_AT_ONCE = 64
+_SHARD_NUMBER = re.compile(r"[-_.]?\d+(-of-\d+.*)?$")
+
+
+class Shard(NamedTuple):
+    origin: str  # for messages
+    folder: str  # what relative image paths start from
+    features: Features  # empty where the rows are untyped
+    count: int
+    rows: Callable[[], Iterable[dict[str, Any]]]
+    own_ids: list[int | str] | None = None
+
+
+def download(source: str, options: DataOptions, progress: Progress) -> Mapping[str, Dataset]:
+    """From the Hub, or from its cache. The library has its own timeouts, so waiting for it counts as progress."""
+    loaded: Future[Mapping[str, Dataset]] = Future()
+
+    def load() -> None:
+        try:
+            with _quietly():
+                loaded.set_result(datasets.load_dataset(source, options.data_config, revision=options.data_revision))
+        except Exception as error:  # it raises a dozen kinds, from four libraries
+            loaded.set_exception(error)
+
+    Thread(target=load, name="download", daemon=True).start()
+    while wait([loaded], timeout=0.25).not_done:
+        progress(0, 0)
+    if error := loaded.exception():
+        raise UserError(
+            f"{source} is no file or folder here, and cannot be loaded from the Hub: {error}",
+            "Check the path or the id. --data-config and --data-revision choose a version; private sets need HF_TOKEN.",
+        )
+    return loaded.result()
+
+
+def version(splits: Mapping[str, Dataset]) -> str:
+    return xxhash.xxh3_128_hexdigest(repr({str(name): rows._fingerprint for name, rows in splits.items()}).encode())
+
+
+def store(dataset: Dataset | Mapping[str, Dataset], progress: Progress) -> Path:
+    """Write data from Python into the cache, where other ranks and a later `resume` can read it."""
+    splits = dataset if isinstance(dataset, Mapping) else {"train": dataset}
+    if not splits or not all(isinstance(split, Dataset) for split in splits.values()):
+        raise UserError("The data is not a Dataset or a DatasetDict.", "Load it without streaming.")
+    folder = cache_folder() / "datasets" / version(splits)
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, split in splits.items():
+        if not (path := folder / f"{name}-00000-of-00001.parquet").exists():
+            with tempfile.TemporaryDirectory(dir=folder, prefix=".") as partial:
+                schema = split.features.arrow_schema
+                schema = schema.with_metadata({**schema.metadata, b"folder": os.fsencode(Path.cwd())})
+                with pq.ParquetWriter(Path(partial, "rows"), schema) as writer:
+                    for done, batch in enumerate(split.with_format("arrow").iter(_ROWS_AT_ONCE)):
+                        writer.write_table(batch.cast(schema))
+                        progress(done * _ROWS_AT_ONCE, len(split))
+                Path(partial, "rows").replace(path)
+    return folder
+
+
+def of_datasets(splits: Mapping[str, Dataset], origin: str) -> dict[str, list[Shard]]:
+    def shard(name: str, split: Dataset) -> Shard:
+        batches = split.with_format("arrow").iter(_ROWS_AT_ONCE)
+        return Shard(f"{origin}[{name}]", origin, split.features, len(split), lambda: _rows(batches, origin))
+
+    return {str(name): [shard(name, split)] for name, split in splits.items()}
+
+
+def of_saved(reading: Reading, root: str) -> dict[str, list[Shard]]:
+    """What `save_to_disk` wrote."""
+    for folder, files in reading.disk.walk(root):
+        for name in files:
+            reading.disk.watch(f"{folder}/{name}")
+    with _naming(root), _quietly():
+        saved = datasets.load_from_disk(root)
+    return of_datasets(saved if isinstance(saved, Mapping) else {"train": saved}, root)
+
+
+def of_files(reading: Reading, root: str, files: list[str]) -> dict[str, list[Shard]]:
+    """Parquet and metadata.jsonl files, whose names or folders give the split, below any for the configuration."""
+    configs: dict[str, dict[str, list[str]]] = {}
+    for path in files:
+        *folders, name = path[len(root) + 1 :].split("/")
+        parts = [*folders, _SHARD_NUMBER.sub("", paths.stem(name))]
+        at = max((at for at, part in enumerate(parts) if paths.split_of(part)), default=len(folders))
+        configs.setdefault("/".join(parts[:at]) or "default", {}).setdefault(parts[at] or "data", []).append(path)
+    config = reading.options.data_config
+    if len(configs) > 1 and config not in configs:
+        raise UserError(f"{root} holds several configurations: {', '.join(configs)}.", "Choose one with --data-config.")
+    splits = configs.get(config or "") or next(iter(configs.values()))
+    return {
+        split: [(_parquet if path.lower().endswith(".parquet") else _json_lines)(reading, path) for path in found]
+        for split, found in splits.items()
+    }
+
+
+def _parquet(reading: Reading, path: str) -> Shard:
+    def batches() -> Iterator[pa.RecordBatch]:
+        with pq.ParquetFile(path) as file:
+            for group in range(file.num_row_groups):  # one at a time, or Arrow reads ahead through the whole file
+                yield from file.iter_batches(_ROWS_AT_ONCE, [group])
+
+    reading.disk.watch(path)
+    with _naming(path), pq.ParquetFile(path) as file:
+        metadata = file.schema_arrow.metadata or {}
+        return Shard(
+            path,
+            os.fsdecode(metadata.get(b"folder", Path(path).parent)),
+            Features.from_arrow_schema(file.schema_arrow),
+            file.metadata.num_rows,
+            lambda: _rows(batches(), path),
+            json.loads(metadata.get(OWN_IDS_KEY, "null")),
+        )
+
+
+def _json_lines(reading: Reading, path: str) -> Shard:
+    """An imagefolder's metadata. Blank and refused lines become empty rows, so that rows count as lines do."""
+    rows = []
+    for number, line in enumerate(reading.disk.text(path, limits.INDEX_BYTES).split("\n"), 1):
+        try:
+            rows.append(msgspec.json.decode(line, type=dict) if line.strip() else {})
+        except (msgspec.DecodeError, RecursionError) as error:
+            reading.findings.add("bad_object", f"{path}:{number}: {error}")
+            rows.append({})
+    return Shard(path, str(Path(path).parent), Features(), len(rows), lambda: rows)
+
+
+def _rows(batches: Iterable[pa.Table | pa.RecordBatch], origin: str) -> Iterator[dict[str, Any]]:
+    with _naming(origin):
+        for batch in batches:
+            yield from batch.to_pylist()
+
+
+@contextmanager
+def _naming(path: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, KeyError, TypeError, pa.ArrowException) as error:
+        raise FileFault(path, f"{error} (Is it cut short, or a Git LFS pointer?)") from None
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    shown = not datasets.are_progress_bars_disabled()
+    datasets.disable_progress_bars()
+    try:
+        yield
+    finally:
+        if shown:
+            datasets.enable_progress_bars()

@@ -1,0 +1,97 @@
+"""Keeps a scan until any file that it looked at changes. Of a node's processes, one scans while the rest wait."""
+
+import json
+import time
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+import pyarrow as pa
+import xxhash
+from filelock import FileLock, Timeout
+
+from yolo_accel.data.disk import Disk, Progress, Seen
+from yolo_accel.data.places import cache_folder
+from yolo_accel.data.scan import Scan, Summary
+
+_POLL_SECONDS = 0.2
+
+
+def cached_scan(key: object, progress: Progress, make: Callable[[Disk, Path], Scan]) -> Scan:
+    """`make` gets the disk to read through, and a folder of its own. The tables returned are memory-mapped."""
+    folder = cache_folder() / "scans" / xxhash.xxh3_128_hexdigest(ascii(key).encode())
+    if stored := _if_fresh(folder, progress):
+        return stored
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder / "lock")
+    while not _acquired(lock):
+        progress(*_others_progress(folder))
+    try:
+        if stored := _if_fresh(folder, progress):
+            return stored
+        disk = Disk(_shared(progress, folder))
+        for source in Path(__file__).parent.rglob("*.py"):
+            disk.watch(str(source))  # another version of the checks may find something else
+        return _opened(folder, _write(folder, make(disk, folder), disk.seen))
+    finally:
+        lock.release()
+        pa.default_memory_pool().release_unused()
+
+
+def _acquired(lock: FileLock) -> bool:
+    try:
+        return bool(lock.acquire(timeout=_POLL_SECONDS))
+    except Timeout:
+        return False
+
+
+def _shared(progress: Progress, folder: Path) -> Progress:
+    """Progress that also reaches the processes that wait."""
+    written = 0.0
+
+    def report(done: int, total: int) -> None:
+        nonlocal written
+        if time.monotonic() - written > _POLL_SECONDS:
+            written = time.monotonic()
+            (folder / "progress").write_text(f"{done} {total}")
+        progress(done, total)
+
+    return report
+
+
+def _others_progress(folder: Path) -> tuple[int, int]:
+    with suppress(OSError, ValueError):
+        done, total = map(int, (folder / "progress").read_text().split())
+        return done, total
+    return 0, 0
+
+
+def _if_fresh(folder: Path, progress: Progress) -> Scan | None:
+    with suppress(OSError, ValueError, KeyError, TypeError, msgspec.ValidationError):  # absent, damaged, or replaced
+        index = json.loads((folder / "index.json").read_bytes())
+        if Disk(progress).unchanged_since(Seen(*index["seen"])):
+            return _opened(folder, index)
+    return None
+
+
+def _opened(folder: Path, index: dict) -> Scan:
+    tables = {name: pa.ipc.open_file(pa.memory_map(str(folder / file))).read_all() for name, file in index["tables"]}
+    return Scan(msgspec.convert(index["summary"], Summary), tables)
+
+
+def _write(folder: Path, scan: Scan, seen: Seen) -> dict:
+    """Tables get new names and the index is renamed into place, so a reader sees one whole scan or another."""
+    old = list(folder.glob("*.arrow"))
+    files = {name: f"{name}-{uuid.uuid4().hex}.arrow" for name in scan.tables}
+    for name, table in scan.tables.items():
+        with pa.ipc.new_file(str(folder / files[name]), table.schema) as writer:
+            writer.write_table(table)
+    index = {"summary": msgspec.to_builtins(scan.summary), "tables": list(files.items()), "seen": seen}
+    (folder / "index.partial").write_text(json.dumps(index))
+    (folder / "index.partial").replace(folder / "index.json")
+    for path in old:
+        with suppress(OSError):  # Windows keeps a file that another run has mapped
+            path.unlink()
+    return index
