@@ -61,7 +61,7 @@ def checked_objects(reading: Reading, draft: Draft, labelled: Labelled) -> tuple
     boxes = np.full((len(table), 4), np.nan)
     boxes[four] = stated.filter(four).flatten().to_numpy(zero_copy_only=False).reshape(-1, 4)
     boxes[~boxed] = polygons.bounds()[~boxed]
-    drop("bad_number", ~np.isfinite(boxes).all(axis=1), boxes)
+    drop("bad_number", ~np.isfinite(boxes.sum(axis=1)), boxes)
     if (reading.options.box_units or draft.units) == "fractions":
         drop("pixels", (np.abs(boxes) > LARGEST_FRACTION).any(axis=1), boxes)
     has_rle = table["rle_size"].is_valid().to_numpy()

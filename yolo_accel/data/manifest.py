@@ -77,7 +77,7 @@ def restore(expected: bytes, classes: list[str], tables: dict[str, pa.Table], fi
         raise UserError(f"The data has changed since the run began: its classes were {was}, and are {now}.", _REMEDY)
 
     changes: dict[str, list[str]] = defaultdict(list)
-    restored = {}
+    restored: dict[str, pa.Table] = {}
     # A hold-out is drawn from the images that are there, so losing one can move others between the two splits.
     for group in [("train", "val")] if manifest.held_out else [("train",), ("val",)]:
         present = [tables[name] for name in group if name in tables]

@@ -32,7 +32,7 @@ class Annotation(msgspec.Struct, gc=False):
         if isinstance(self.segmentation, Rle):
             return row | {"rle": _compressed(self.segmentation), "rle_size": self.segmentation.size}
         if self.segmentation:
-            parts = [part for part in self.segmentation if isinstance(part, list)]
+            parts: list[Any] = [part for part in self.segmentation if isinstance(part, list)]
             return row | {"polygons": parts or [self.segmentation]}  # some tools leave out the outer list
         return row
 

@@ -123,7 +123,7 @@ def _read_shard(
     finder = paths.ImageFinder(reading, [shard.folder, f"{shard.folder}/images"])
     tables, rows = [], []
     for number, row in enumerate(shard.rows(), 1):
-        reading.disk.progress(number, shard.count)
+        reading.disk.progress(number, shard.length)
         if not row:
             continue
         where = f"{shard.origin}:{number}"

@@ -57,7 +57,7 @@ def _picture(random: np.random.Generator) -> tuple[np.ndarray, list[dict[str, An
         *visible, area = np.bincount(covered.ravel())[1:]
         if (np.array(visible) >= (1 - MOST_HIDDEN) * np.array(areas)).all():
             owner[:] = covered
-            colour = random.permutation([255, random.integers(40, 256), random.integers(40, 160)])
+            colour = random.permutation(np.array([255, random.integers(40, 256), random.integers(40, 160)]))
             cv2.fillPoly(pixels, points, colour.tolist(), cv2.LINE_AA, shift=4)
             areas.append(area)
             objects.append({"category": category, "polygons": [polygon.ravel().tolist()]})

@@ -35,7 +35,7 @@ class Shard(NamedTuple):
     origin: str  # for messages
     folder: str  # what relative image paths start from
     features: Features  # empty where the rows are untyped
-    count: int
+    length: int
     rows: Callable[[], Iterable[dict[str, Any]]]
     own_ids: list[int | str] | None = None
 

@@ -15,6 +15,7 @@ from yolo_accel.data.readers.yolo_rows import read_labels
 from yolo_accel.errors import UserError
 
 _NAME_FILES = ("classes.txt", "_darknet.labels", ".names")
+_NOT_LABELS = ("classes.", "readme", "license", "requirements.")
 _IMAGE_FOLDERS = ("images", "jpegimages", "image", "imgs", "img")
 _LABEL_FOLDERS = ("labels", "Labels", "label", "annotations")
 
@@ -35,8 +36,7 @@ def read_described(reading: Reading, path: str) -> Draft:
         places = value if isinstance(value, list) else [value]
         if not all(isinstance(place, str) for place in places):
             raise UserError(f"`{split}` in {path} is not a path or a list of paths.")
-        if found := [image for place in places for image in _images_at(reading, split, place, bases, path)]:
-            images[split] = found
+        images[split] = [image for place in places for image in _images_at(reading, split, place, bases, path)]
     names = _names(reading, description, bases, path)
     return _draft(reading, "darknet" if darknet else "YOLO", images, names, bases[0], "kpt_shape" in description)
 
@@ -65,7 +65,7 @@ def _draft(
         files = (f"{folder}/{name}" for folder in folders for name in reading.disk.listing(folder).files)
         if file := next((file for file in files if file.lower().endswith(_NAME_FILES)), None):
             reading.notes.append(f"Class names: {file}")
-            names = _names_in(reading, file)
+            names = _lines(reading, file, limits.DESCRIPTION_BYTES)
     return Draft(format, names, splits, "cxcywh", "fractions")
 
 
@@ -76,26 +76,22 @@ def _images_at(reading: Reading, split: str, written: str, bases: list[str], ori
             reading.notes.append(f"test: `{written}` is not there, so it is left out.")
         return []
     reading.notes.append(f"{split}: {place}")
-    if reading.disk.kind(place) == "folder":
-        found = paths.images_below(reading, place)
-    else:
-        found = [place] if paths.is_image(place) else _listed(reading, place, bases)
-    if not found and split != "test":
-        reading.findings.add("no_images", f"{split}: {place}")
-    return found
+    if reading.disk.kind(place) == "file":
+        return [place] if paths.is_image(place) else _listed(reading, place, bases, required=split != "test")
+    return paths.images_below(reading, place)
 
 
-def _listed(reading: Reading, path: str, bases: list[str]) -> list[str]:
+def _listed(reading: Reading, path: str, bases: list[str], required: bool = True) -> list[str]:
     finder = paths.ImageFinder(reading, [os.path.dirname(path), *bases])
-    lines = [line.strip('"') for line in reading.disk.lines(path, limits.INDEX_BYTES) if line[0] != "#"]
-    return [found for found in finder.find_all(lines, path, required=paths.split_of(path) != "test") if found]
+    lines = [line.strip('"') for line in _lines(reading, path, limits.INDEX_BYTES) or [] if line[0] != "#"]
+    return [found for found in finder.find_all(lines, path, required) if found]
 
 
 def _names(reading: Reading, description: dict[str, Any], bases: list[str], origin: str) -> list[str] | None:
     names, count = description.get("names"), description.get("nc")
     if isinstance(names, str):
         file = paths.locate(reading, names, bases, f"`names` in {origin}")
-        names = file and _names_in(reading, file)
+        names = _lines(reading, file, limits.DESCRIPTION_BYTES) if file else None
     elif isinstance(names, dict):
         by_id = {int(key): name for key, name in names.items() if key.isdecimal() and len(key) < 10}
         if sorted(by_id) != list(range(len(names))):
@@ -110,9 +106,9 @@ def _names(reading: Reading, description: dict[str, Any], bases: list[str], orig
     return names
 
 
-def _names_in(reading: Reading, path: str) -> list[str] | None:
+def _lines(reading: Reading, path: str, limit: int) -> list[str] | None:
     try:
-        return reading.disk.lines(path, limits.DESCRIPTION_BYTES)
+        return reading.disk.lines(path, limit)
     except FileFault as fault:
         reading.findings.add(fault.kind, fault.cause)
         return None
@@ -153,9 +149,6 @@ class _LabelFinder:
             names = [self.stems[folder][stem] for stem in sorted(left)]
             labels = [name for name in names if not (_is_split_list(name) or name.lower().startswith(_NOT_LABELS))]
             self._reading.findings.add_all("orphan_label", labels, f"{folder}/".__add__)
-
-
-_NOT_LABELS = ("classes.", "readme", "license")
 
 
 def _label_folders(folder: str) -> list[str]:
