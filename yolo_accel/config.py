@@ -17,6 +17,7 @@ Count = Annotated[int, Meta(ge=1)]
 Whole = Annotated[int, Meta(ge=0)]
 Amount = Annotated[float, Meta(ge=0, le=1e9)]
 Fraction = Annotated[float, Meta(ge=0, le=1)]
+Ratio = Annotated[float, Meta(gt=1, le=100)]
 Angle = Annotated[float, Meta(ge=0, le=180)]
 
 
@@ -24,15 +25,15 @@ def _group(name: str) -> Any:
     return lambda description: Meta(description=description, extra={"group": name})
 
 
-_model, _run, _optim, _augment, _machine, _safety = map(
-    _group, ("Model", "Run", "Optimisation", "Augmentation", "Machine", "Faults")
+_model, _run, _optim, _loss, _augment, _machine, _safety = map(
+    _group, ("Model", "Run", "Optimisation", "Loss", "Augmentation", "Machine", "Faults")
 )
 
 
 class Config(DataOptions, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """`None` means that the value is chosen when the run starts (see `defaults.py`) and recorded in the run."""
 
-    model: Annotated[str | None, _model("yolov9t, s, m or c, or timm/NAME. Default: that of the weights, or yolov9t.")] = None
+    model: Annotated[str | None, _model("A name from `models`, a .cfg or .yaml, or timm/NAME. Default: the weights', or yolov9t.")] = None
     weights: Annotated[str | None, _model("A file, a run, or `none`. Default: the model's published weights.")] = None
     task: Annotated[Literal["detect"], _model("What the model learns.")] = "detect"
     imgsz: Annotated[Count, _model("Side of the square input, in pixels: a multiple of the model's stride.")] = 640
@@ -45,6 +46,7 @@ class Config(DataOptions, frozen=True, kw_only=True, forbid_unknown_fields=True)
     val_every: Annotated[Whole, _run("Validate every so many epochs, and after the last; 0 for only then.")] = 1
     patience: Annotated[Whole, _run("Stop after this many epochs without a better AP; 0 for never.")] = 0
     save_every_steps: Annotated[Count | None, _run("Save by steps. Default: about once a minute.")] = None
+    keep_every: Annotated[Whole, _run("Also keep the weights of every so many epochs; 0 for none.")] = 0
     time_limit: Annotated[Amount | None, _run("Save and stop after this many seconds.")] = None
     tracker: Annotated[str | None, _run("An Accelerate tracker class to log to, as `module:Class`.")] = None
 
@@ -59,9 +61,16 @@ class Config(DataOptions, frozen=True, kw_only=True, forbid_unknown_fields=True)
     weight_decay: Annotated[Amount | None, _optim("Decay of weight matrices. Default: by optimizer.")] = None
     clip_norm: Annotated[Amount, _optim("Largest gradient norm; 0 for no clipping.")] = 10.0
     ema_span: Annotated[Fraction, _optim("Weights are averaged over this share of the steps so far.")] = 0.05
-    box_gain: Annotated[Amount, _optim("Weight of the CIoU loss.")] = 7.5
-    class_gain: Annotated[Amount, _optim("Weight of the class loss.")] = 0.5
-    distribution_gain: Annotated[Amount, _optim("Weight of the distribution loss.")] = 1.5
+
+    box_gain: Annotated[Amount | None, _loss("Weight of the CIoU loss. Default: 7.5, or 0.05 with anchors.")] = None
+    class_gain: Annotated[Amount, _loss("Weight of the class loss.")] = 0.5
+    distribution_gain: Annotated[Amount, _loss("Without anchors: weight of the distribution loss.")] = 1.5
+    object_gain: Annotated[Amount, _loss("With anchors: weight of the objectness loss.")] = 1.0
+    class_positive_weight: Annotated[Amount, _loss("Cost of a missed class, against a false one.")] = 1.0
+    object_positive_weight: Annotated[Amount, _loss("With anchors: cost of a missed object, against a false one.")] = 1.0
+    label_smoothing: Annotated[Fraction, _loss("Moves class targets this share of the way to a half.")] = 0.0
+    anchor_ratio: Annotated[Ratio, _loss("An anchor trains on boxes whose sides are within this factor.")] = 4.0
+    autoanchor: Annotated[bool, _loss("Refit anchors that cover under 98% of the training boxes.")] = True
 
     mosaic: Annotated[Fraction, _augment("Chance that a sample is four images.")] = 1.0
     close_mosaic: Annotated[Whole | None, _augment("Last epochs with no mosaic or mixup. Default: a fifth, at most 10.")] = None
@@ -76,7 +85,9 @@ class Config(DataOptions, frozen=True, kw_only=True, forbid_unknown_fields=True)
     hsv_v: Annotated[Fraction, _augment("Largest change of brightness, as a share.")] = 0.4
     fliplr: Annotated[Fraction, _augment("Chance of a left-right flip.")] = 0.5
     flipud: Annotated[Fraction, _augment("Chance of an up-down flip.")] = 0.0
+    multi_scale: Annotated[bool, _augment("Vary the input's side between half and 1.5 times imgsz.")] = False
 
+    devices: Annotated[str | None, _machine("GPUs to use, such as 0,1, or `cpu`. Default: all that are visible.")] = None
     processes: Annotated[Count | None, _machine("Ranks to start. Default: one for each GPU, or one.")] = None
     threads: Annotated[Count | None, _machine("Compute threads in a rank. Default: its share of the cores.")] = None
     workers: Annotated[Whole | None, _machine("Image-decoding threads in a rank, capped to its cores.")] = None

@@ -1,22 +1,25 @@
 """The anchor-free head's loss: class, CIoU and distribution terms over task-aligned cells."""
 
+from dataclasses import dataclass
+
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from yolo_accel.losses.assigner import assign
+from yolo_accel.losses.cross_entropy import CrossEntropy
+from yolo_accel.losses.gather import take
 from yolo_accel.losses.overlap import complete_iou
 from yolo_accel.models.heads import BINS, Cells, boxes_xyxy
 from yolo_accel.objects import Objects
 
 
+@dataclass(frozen=True)
 class AnchorFreeLoss:
     """Gives sums, not means: the caller divides by the normaliser of the whole batch, over all ranks."""
 
+    gains: tuple[float, float, float]
+    class_loss: CrossEntropy
     names = ("box", "class", "distribution")
-
-    def __init__(self, box_gain: float, class_gain: float, distribution_gain: float) -> None:
-        self.gains = (box_gain, class_gain, distribution_gain)
 
     def __call__(self, output: Cells, objects: Objects) -> tuple[Tensor, Tensor]:
         """The summed terms [3], and these images' share of the normaliser."""
@@ -25,14 +28,12 @@ class AnchorFreeLoss:
         cells, weights = assign(predicted, output.class_logits, output.centres, objects)
         place = objects.image[:, None] * len(output.centres) + cells
         centres, strides, truth = output.centres[cells], output.strides[cells], objects.boxes_xyxy[:, None]
-        side_logits = _take(output.side_logits.flatten(0, 1), place)
+        side_logits = take(output.side_logits.flatten(0, 1), place)
 
         box = 1 - complete_iou(boxes_xyxy(side_logits, centres, strides), truth)
 
-        # Cross-entropy is softplus(x) - target * x, and nearly every target is 0: no dense target is needed.
-        class_count = output.class_logits.shape[-1]
-        chosen_logits = _take(output.class_logits.flatten(), place * class_count + objects.classes[:, None])
-        classification = F.softplus(output.class_logits).sum() - (weights * chosen_logits).sum()
+        slope = self.class_loss.class_slope(take(output.class_logits.flatten(0, 1), place), objects.classes)
+        classification = self.class_loss.at_zero(output.class_logits).sum() + (weights * slope).sum()
 
         # A distance between two bins is shared between them.
         sides = torch.cat([centres - truth[..., :2], truth[..., 2:] - centres], -1) / strides
@@ -42,8 +43,3 @@ class AnchorFreeLoss:
 
         terms = ((weights * box).sum(), classification, (weights * distribution).sum())
         return torch.stack([gain * term for gain, term in zip(self.gains, terms, strict=True)]), weights.sum()
-
-
-def _take(rows: Tensor, index: Tensor) -> Tensor:
-    """`rows[index]`, whose own backward adds in no fixed order on the CPU."""
-    return rows.index_select(0, index.flatten()).unflatten(0, index.shape)

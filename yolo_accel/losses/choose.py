@@ -2,8 +2,21 @@
 
 from yolo_accel.config import Config
 from yolo_accel.losses.anchor_free import AnchorFreeLoss
+from yolo_accel.losses.anchored import AnchorLoss
+from yolo_accel.losses.cross_entropy import CrossEntropy
+from yolo_accel.models.anchor_head import AnchorHead
 from yolo_accel.models.graph import Detector
 
+Loss = AnchorFreeLoss | AnchorLoss
+BOX_GAINS = {"Anchor": 0.05, "AnchorFree": 7.5}
 
-def loss_for(model: Detector, config: Config) -> AnchorFreeLoss:
-    return AnchorFreeLoss(config.box_gain, config.class_gain, config.distribution_gain)
+
+def loss_for(model: Detector, config: Config) -> Loss:
+    box_gain = BOX_GAINS[model.architecture.head.block] if config.box_gain is None else config.box_gain
+    class_loss = CrossEntropy(config.class_positive_weight, config.label_smoothing)
+    if isinstance(model.head, AnchorHead):
+        gains = (box_gain, config.class_gain, config.object_gain)
+        return AnchorLoss(
+            model.head, gains, config.anchor_ratio, class_loss, CrossEntropy(config.object_positive_weight)
+        )
+    return AnchorFreeLoss((box_gain, config.class_gain, config.distribution_gain), class_loss)

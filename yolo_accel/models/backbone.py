@@ -30,6 +30,8 @@ class TimmBackbone(nn.Module):
                 name, pretrained, features_only=True, out_indices=(-3, -2, -1), **any_size
             )
         except (RuntimeError, AssertionError, IndexError, TypeError) as error:
+            if pretrained:  # it has been built without weights before, so the download is at fault
+                raise
             raise UserError(f"timm/{name} cannot be a backbone: {error}", "Try timm/resnet18.a1_in1k.") from None
         strides = tuple(self.body.feature_info.reduction())
         if strides != STRIDES:
@@ -37,6 +39,12 @@ class TimmBackbone(nn.Module):
                 f"timm/{name} gives maps of strides {strides}, and the neck needs {STRIDES}.",
                 "Choose a model with stages, such as a ResNet, a ConvNeXt or a Swin.",
             )
+        # Dropping at random would draw on a generator that is no function of the step, and resume would not be exact.
+        for module in self.body.modules():
+            if isinstance(module, nn.Dropout):
+                module.p = 0.0
+            elif isinstance(module, timm.layers.DropPath):
+                module.drop_prob = 0.0
         self.channels_last_output = "NHWC" in str(getattr(self.body, "output_fmt", ""))
         self.register_buffer("mean", torch.tensor(config.mean).view(1, 3, 1, 1), persistent=False)
         self.register_buffer("std", torch.tensor(config.std).view(1, 3, 1, 1), persistent=False)

@@ -1,31 +1,68 @@
 """From what a user types, a model's name or a path, to an architecture or to weights."""
 
-from pathlib import Path
+import re
+from pathlib import Path, PureWindowsPath
+
+from msgspec.structs import replace
 
 from yolo_accel.errors import UserError
+from yolo_accel.models import yolov5, yolov9
 from yolo_accel.models.graph import Architecture
-from yolo_accel.models.libreyolo import read_libreyolo
+from yolo_accel.models.importers.darknet_cfg import Network, read_cfg
+from yolo_accel.models.importers.darknet_weights import read_darknet
+from yolo_accel.models.importers.libreyolo import from_libreyolo
+from yolo_accel.models.importers.model_yaml import read_yaml
+from yolo_accel.models.importers.pickled import read_pickled
+from yolo_accel.models.importers.yolo_checkpoint import from_checkpoint
 from yolo_accel.models.weights import Weights, read_safetensors
-from yolo_accel.models.yolov9 import SIZES, on_timm, yolov9
+from yolo_accel.models.yolov3 import yolov3, yolov3_tiny
 
-NAMED = {f"yolov9{letter}": yolov9(letter) for letter in SIZES}
+_DARKNET = [yolov3(), yolov3_tiny(), yolov3(spp=True)]
+NAMED = {
+    architecture.name: architecture
+    for architecture in (
+        *_DARKNET,
+        *(yolov5.yolov5(letter) for letter in yolov5.SIZES),
+        *(yolov5.yolov5(letter, anchors=None) for letter in yolov5.SIZES),
+        replace(yolov9.yolov9("c"), name="gelan-c"),  # YOLOv9 without its auxiliary branch is GELAN
+        *(yolov9.yolov9(letter) for letter in yolov9.SIZES),
+    )
+}
 # Hub repository and file
-COCO_WEIGHTS = {f"yolov9{letter}": (f"LibreYOLO/LibreYOLO9{letter}", f"LibreYOLO9{letter}.pt") for letter in SIZES}
+COCO_WEIGHTS = {f"yolov9{size}": (f"LibreYOLO/LibreYOLO9{size}", f"LibreYOLO9{size}.pt") for size in yolov9.SIZES}
+COCO_WEIGHTS["gelan-c"] = COCO_WEIGHTS["yolov9c"]
+# The weights that users fetch for themselves: a pattern of file names, where they are, and their licence.
+OTHERS_WEIGHTS = (
+    (r"yolov5[nsmlx]6?\.pt", "https://github.com/ultralytics/yolov5/releases", "AGPL"),
+    (r"(gelan|yolov9)-\w(-converted)?\.pt", "https://github.com/WongKinYiu/yolov9/releases", "GPL"),
+    (r"yolov3(-tiny|-spp)?\.weights|darknet53\.conv\.74", "https://pjreddie.com/darknet/yolo/", "public domain"),
+)
+_READERS = {".cfg": lambda path: read_cfg(path).architecture, ".yaml": read_yaml, ".yml": read_yaml}
+_DARKNET_WEIGHTS = re.compile(r"\.(weights|backup|conv\.\d+)$")
 
 
-def find_architecture(name: str) -> Architecture:
-    if name.startswith("timm/"):
-        return on_timm(name.removeprefix("timm/"))
-    if name not in NAMED:
+def find_architecture(model: str) -> Architecture:
+    """From a name, a model file, or the usual path of a known model's file, such as `models/yolov5l.yaml`."""
+    path = Path(model)
+    if reader := _READERS.get(path.suffix.lower()):
+        if path.is_file():
+            return reader(path)
+        if (name := PureWindowsPath(model).stem.replace("yolov9-", "yolov9")) in NAMED:
+            return NAMED[name]
+        raise UserError(f"There is no model file {model}.", "Check the path. `yolo-accel models` lists those built in.")
+    if model.startswith("timm/"):
+        return yolov9.on_timm(model.removeprefix("timm/"))
+    if model not in NAMED:
         raise UserError(
-            f"There is no model {name}.",
-            f"Choose one of {', '.join(NAMED)}, or a backbone such as timm/resnet18.a1_in1k. A file goes after --weights.",
+            f"There is no model {model}.",
+            f"Choose a .cfg or .yaml file, a backbone such as timm/resnet18.a1_in1k, or one of {', '.join(NAMED)}. "
+            "Trained weights go after --weights.",
         )
-    return NAMED[name]
+    return NAMED[model]
 
 
-def read_weights(source: str | Path) -> Weights:
-    """From a weights file, or from a run's folder."""
+def read_weights(source: str | Path, model: str | None = None) -> Weights:
+    """From a weights file or a run's folder. `model` describes darknet weights that have no .cfg of their own."""
     path = Path(source)
     if path.is_dir():
         saved = [file for name in ("best", "last") if (file := path / "weights" / f"{name}.safetensors").exists()]
@@ -33,5 +70,53 @@ def read_weights(source: str | Path) -> Weights:
             raise UserError(f"{path} holds no weights.", "Give a run that has finished an epoch, or a weights file.")
         path = saved[0]
     if not path.is_file():
-        raise UserError(f"There is no weights file or run at {path}.", "Check the path.")
-    return read_safetensors(path) if path.suffix == ".safetensors" else read_libreyolo(path)
+        raise UserError(f"There is no weights file or run at {path}.", _where_to_get(path.name))
+    if path.suffix == ".safetensors":
+        return read_safetensors(path)
+    if _DARKNET_WEIGHTS.search(path.name):
+        return read_darknet(path, _network_of(path, model))
+    return _read_torch_file(path)
+
+
+def _where_to_get(name: str) -> str:
+    for pattern, address, licence in OTHERS_WEIGHTS:
+        if re.fullmatch(pattern, name):
+            model = name.partition(".")[0]
+            return (
+                f"yolo-accel does not download it. Get it from {address} ({licence}).\nWithout it: "
+                f"`--model {model if model in NAMED else 'MODEL'} --weights none` trains from nothing, "
+                "and `--model yolov9t` starts from MIT-licensed COCO weights."
+            )
+    return "Check the path."
+
+
+def _network_of(path: Path, model: str | None) -> Network:
+    """The file's own .cfg comes first: the model to be trained may have other classes."""
+    stem = _DARKNET_WEIGHTS.sub("", path.name)
+    trained = re.sub(r"_(best|last|final|\d+)$", "", stem)  # darknet adds these to the name of the .cfg
+    for folder in (path.parent, path.parent / "cfg", path.parent / ".." / "cfg"):
+        for name in (stem, trained):
+            if (cfg := folder / f"{name}.cfg").is_file():
+                return read_cfg(cfg)
+    if (known := NAMED.get(stem.replace("darknet53", "yolov3"))) not in _DARKNET and model:
+        if model.lower().endswith(".cfg") and Path(model).is_file():
+            return read_cfg(Path(model))
+        known = find_architecture(model)
+    if known is None or known not in _DARKNET:
+        raise UserError(f"{path} does not say what model it is for.", f"Put its .cfg at {path.with_name(stem)}.cfg.")
+    return Network(known, class_count=80, imgsz=416)
+
+
+def _read_torch_file(path: Path) -> Weights:
+    file = read_pickled(path)
+    try:
+        weights = from_libreyolo(file, path) if "model_family" in file else from_checkpoint(file, path)
+    except (LookupError, AttributeError, TypeError, ValueError, RuntimeError) as error:
+        raise UserError(f"{path} is not a checkpoint of YOLOv5, YOLOv9 or LibreYOLO: {error!r}.") from None
+    # Building it shows that every tensor has a place, and every place a tensor.
+    architecture = weights.model().architecture
+    for known in NAMED.values():
+        same_body = (known.layers, known.activation) == (architecture.layers, architecture.activation)
+        if same_body and known.head.block == architecture.head.block and architecture.name not in NAMED:
+            architecture = replace(architecture, name=known.name)
+    return Weights(replace(weights.description, architecture=architecture), weights.tensors, weights.ignored)

@@ -1,6 +1,6 @@
 """The anchor-free head: from each cell, class scores and a distribution over the distance to each side."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -34,7 +34,7 @@ class AnchorFreeHead(nn.Module):
         self.strides = strides
         box_width = max(-(-(inputs[0] // 4) // box_groups) * box_groups, 4 * BINS)
         class_width = class_width or max(inputs[0], min(classes, 100))
-        self.options = {"box_groups": box_groups, "class_width": class_width}
+        self.options: dict[str, Any] = {"box_groups": box_groups, "class_width": class_width}
         # Small first boxes and rare objects: the first steps then go to learning, not to undoing the start.
         side_bias = -0.5 * torch.arange(BINS).repeat(4)
         class_bias = torch.full((classes,), -5.5)
@@ -46,17 +46,17 @@ class AnchorFreeHead(nn.Module):
             levels = [tower(x).permute(0, 2, 3, 1).flatten(1, 2) for tower, x in zip(towers, maps, strict=True)]
             return torch.cat(levels, 1).float()
 
-        grid = torch.cat([_grid(x, stride) for x, stride in zip(maps, self.strides, strict=True)])
+        grid = torch.cat([cell_grid(x, stride) for x, stride in zip(maps, self.strides, strict=True)])
         return Cells(per_cell(self.boxes).unflatten(-1, (4, BINS)), per_cell(self.classes), grid[:, :2], grid[:, 2:])
 
     def decode(self, cells: Cells) -> tuple[Tensor, Tensor]:
         """Boxes [B, A, 4] (xyxy, pixels) and scores [B, A, classes]."""
         return boxes_xyxy(cells.side_logits, cells.centres, cells.strides), cells.class_logits.sigmoid()
 
-    def class_rows(self, index: int) -> dict[str, list[int]]:
-        """For each tensor whose size follows the class count, the rows that belong to one class."""
+    def class_rows(self, classes: list[int]) -> dict[str, list[int]]:
+        """For each tensor whose size follows the class count, the rows that a model of just these classes keeps."""
         return {
-            f"classes.{level}.2.{kind}": [index] for level in range(len(self.strides)) for kind in ("weight", "bias")
+            f"classes.{level}.2.{kind}": classes for level in range(len(self.strides)) for kind in ("weight", "bias")
         }
 
 
@@ -66,7 +66,7 @@ def _tower(inputs: int, width: int, bias: Tensor, groups: int = 1) -> nn.Sequent
     return nn.Sequential(Conv(inputs, width, 3), Conv(width, width, 3, groups=groups), output)
 
 
-def _grid(features: Tensor, stride: int) -> Tensor:
+def cell_grid(features: Tensor, stride: int) -> Tensor:
     """[H * W, 3]: each cell's centre x and y, and its stride."""
     rows, columns = (torch.arange(n, device=features.device, dtype=torch.float32) for n in features.shape[2:])
     y, x = torch.meshgrid((rows + 0.5) * stride, (columns + 0.5) * stride, indexing="ij")

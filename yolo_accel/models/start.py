@@ -2,17 +2,22 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 from huggingface_hub import hf_hub_download
 from numpy.typing import ArrayLike
 
 from yolo_accel.config import Config
 from yolo_accel.errors import UserError
+from yolo_accel.models.anchor_head import AnchorHead
+from yolo_accel.models.anchors import checked_anchors
 from yolo_accel.models.backbone import TimmBackbone
-from yolo_accel.models.catalogue import COCO_WEIGHTS, find_architecture, read_weights
-from yolo_accel.models.graph import Detector
+from yolo_accel.models.catalogue import COCO_WEIGHTS, NAMED, find_architecture, read_weights
+from yolo_accel.models.graph import Architecture, Detector
 from yolo_accel.models.transfer import carry_over
+from yolo_accel.models.weights import Weights
 
+Say = Callable[[str], None]
 DEFAULT_MODEL = "yolov9t"
 FALLBACK_MODEL = "timm/mobilenetv4_conv_small.e2400_r224_in1k"
 REMEDY = "Give a local file with --weights FILE, or train from nothing with --weights none."
@@ -28,49 +33,73 @@ class Start:
     pretrained: list[str]  # the tensors that start trained
 
 
-def starting_model(
-    config: Config, classes: list[str], box_sizes: Callable[[], ArrayLike], say: Callable[[str], None]
-) -> Start:
-    name, weights = config.model, config.weights
-    if weights is None and name is None:
+def starting_model(config: Config, classes: list[str], box_sizes: Callable[[], ArrayLike], say: Say) -> Start:
+    """`box_sizes` gives the training boxes' widths and heights [n, 2], in pixels at the run's image size."""
+    start = _chosen(config.model, config.weights, classes, say)
+    architecture, head = start.model.architecture, start.model.head
+    if config.model and architecture.name not in (config.model, Path(config.model).name):
+        say(f"There is no file {config.model}, so the built-in {architecture.name} is used.")
+    idle = [i for i, layer in enumerate(architecture.layers) if i not in start.model.sources and layer.options]
+    if idle:
+        say(f"Layers {', '.join(map(str, idle))} do not feed the predictions, and are left out.")
+    if isinstance(head, AnchorHead) and config.autoanchor:
+        anchors, account = checked_anchors(head.options["anchors"], head.strides, box_sizes(), config.anchor_ratio)
+        say(account)
+        if anchors != head.options["anchors"]:
+            model = Detector(architecture.with_head_options(anchors=anchors), classes)
+            model.load_state_dict(start.model.state_dict())
+            return Start(model, start.pretrained)
+    return start
+
+
+def _chosen(name: str | None, source: str | None, classes: list[str], say: Say) -> Start:
+    if source is None and name is None:
         try:
-            return _published(DEFAULT_MODEL, classes, say)
+            return _published(find_architecture(DEFAULT_MODEL), classes, say)
         except Unavailable as error:
             say(f"{error.cause} Starting from {FALLBACK_MODEL}, with ImageNet weights, instead.")
-            return _published(FALLBACK_MODEL, classes, say)
-    if weights is None:
-        return _published(str(name), classes, say)
-    if weights == "none":
+            return _published(find_architecture(FALLBACK_MODEL), classes, say)
+    if source is None:
+        return _published(find_architecture(str(name)), classes, say)
+    if source == "none":
         return Start(Detector(find_architecture(name or DEFAULT_MODEL), classes), [])
-    return _from_file(name, weights, classes, say)
-
-
-def _from_file(name: str | None, path: str, classes: list[str], say: Callable[[str], None]) -> Start:
-    weights = read_weights(path)
+    weights = read_weights(source, name)
     own = weights.description.architecture
-    model = Detector(own if name in (None, own.name) else find_architecture(str(name)), classes)
+    is_own = name is None or (name == own.name and not Path(name).is_file())
+    return _from_weights(own if is_own else find_architecture(str(name)), weights, classes, say)
+
+
+def _from_weights(architecture: Architecture, weights: Weights, classes: list[str], say: Say) -> Start:
+    own = weights.description.architecture
+    if architecture.head.block == own.head.block == "AnchorFree":
+        architecture = architecture.with_head_options(class_width=own.head.options.get("class_width"))
+    elif architecture.name in NAMED and architecture.name == own.name:
+        architecture = own  # with the anchors that the weights were trained for
+    model = Detector(architecture, classes)
     pretrained, account = carry_over(weights, model)
     say(account)
     return Start(model, pretrained)
 
 
-def _published(name: str, classes: list[str], say: Callable[[str], None]) -> Start:
-    architecture = find_architecture(name)
-    if name in COCO_WEIGHTS:
-        repository, file = COCO_WEIGHTS[name]
+def _published(architecture: Architecture, classes: list[str], say: Say) -> Start:
+    if architecture.name in COCO_WEIGHTS:
+        repository, file = COCO_WEIGHTS[architecture.name]
         try:
             path = hf_hub_download(repository, file)
         except Exception as error:
             raise _download_failure(repository, error) from None
         try:
-            return _from_file(name, path, classes, say)
+            return _from_weights(architecture, read_weights(path), classes, say)
         except UserError as error:
             raise Unavailable(f"The COCO weights in {repository} cannot be used. {error.cause}", REMEDY) from None
     model = Detector(architecture, classes)
+    if architecture.layers[0].block != "Timm":
+        say(f"{architecture.name} has no weights to download, so it trains from nothing. --weights does far better.")
+        return Start(model, [])
     try:
         trained = TimmBackbone(3, **architecture.layers[0].options, pretrained=True)
     except Exception as error:
-        raise _download_failure(name, error) from None
+        raise _download_failure(architecture.name, error) from None
     model.layers[0].load_state_dict(trained.state_dict())
     return Start(model, list(trained.state_dict(prefix="layers.0.")))
 

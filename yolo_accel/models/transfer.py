@@ -1,22 +1,23 @@
-"""Carries trained weights into a model that may have other classes."""
+"""Brings trained weights to a model, or to data, that may have other classes."""
+
+import re
 
 from yolo_accel.errors import UserError
-from yolo_accel.models.graph import Detector
+from yolo_accel.models.graph import Detector, parameter_count
 from yolo_accel.models.weights import Weights
+
+LEAST_SHARE = 0.05  # of the body; unrelated models can have a small layer in common by chance
 
 
 def carry_over(weights: Weights, model: Detector) -> tuple[list[str], str]:
     """Copy what fits. Returns the names of the tensors copied whole, and a line that accounts for the rest."""
     source, target = weights.tensors, model.state_dict()
     same_classes = weights.description.classes == model.classes
-    by_class = set() if same_classes else {f"head.{name}" for name in model.head.class_rows(0)}
-    fitting = [
-        name
-        for name, tensor in target.items()
-        if name in source and source[name].shape == tensor.shape and name not in by_class
-    ]
-    body = [name for name, _ in model.layers.named_parameters("layers")]
-    if sum(target[name].numel() for name in set(body) & set(fitting)) < sum(target[name].numel() for name in body) / 4:
+    by_class = set() if same_classes else {f"head.{name}" for name in model.head.class_rows([])}
+    # A convolution and its BatchNorm go together or not at all.
+    unfit = {_unit(name) for name in target if name not in source or source[name].shape != target[name].shape}
+    fitting = [name for name in target if _unit(name) not in unfit and name not in by_class]
+    if sum(target[name].numel() for name in fitting) < LEAST_SHARE * parameter_count(model.layers):
         raise UserError(
             f"The weights are for {weights.description.architecture.name} and do not fit {model.architecture.name}.",
             "Leave out --model to use the weights' own, or train from nothing with --weights none.",
@@ -25,12 +26,13 @@ def carry_over(weights: Weights, model: Detector) -> tuple[list[str], str]:
         target[name].copy_(source[name])
 
     account = f"Carried over {len(fitting)} of the model's {len(target)} tensors."
-    if new := [name for name in target if name not in set(fitting)]:
-        account += f" New: {_modules(new)}."
+    if new := target.keys() - fitting:
+        account += f" New: {_modules([name for name in target if name in new])}."
     if unused := [*(name for name in source if name not in target), *weights.ignored]:
         account += f" {len(unused)} of the file's have no place: {_modules(unused)}."
     # A class's rows mean something only on top of the layers that they were trained on.
-    if by_class and set(new) == by_class and (kept := _carry_classes(weights, model)):
+    head_is_whole = {name for name in new if name.startswith("head.")} == by_class <= source.keys()
+    if by_class and head_is_whole and (kept := _carry_classes(weights, model)):
         account += f" Classes that keep what they learned: {', '.join(kept)}."
     return fitting, account
 
@@ -57,14 +59,21 @@ def match_classes(model_classes: list[str], data_classes: list[str]) -> tuple[li
 
 
 def _carry_classes(weights: Weights, model: Detector) -> list[str]:
+    """Copy the rows of the classes that share a name, and those that belong to no class."""
     known = {name.casefold(): index for index, name in enumerate(weights.description.classes)}
-    trained, target = weights.model().head, model.head.state_dict()
-    kept = [name for name in model.classes if name.casefold() in known]
-    for name in kept:
-        source_rows = trained.class_rows(known[name.casefold()])
-        for key, rows in model.head.class_rows(model.classes.index(name)).items():
-            target[key][rows] = weights.tensors[f"head.{key}"][source_rows[key]].float()
-    return kept
+    kept = {index: known[name.casefold()] for index, name in enumerate(model.classes) if name.casefold() in known}
+    theirs, ours = weights.model().head.class_rows(list(kept.values())), model.head.class_rows(list(kept))
+    target = model.head.state_dict()
+    trained = {name: weights.tensors[f"head.{name}"][rows].float() for name, rows in theirs.items()}
+    if {name: rows.shape for name, rows in trained.items()} != {name: target[name][ours[name]].shape for name in ours}:
+        return []
+    for name, rows in ours.items():
+        target[name][rows] = trained[name]
+    return [model.classes[index] for index in kept]
+
+
+def _unit(name: str) -> str:
+    return re.sub(r"(\.conv|\.bn)?\.\w+$", "", name)
 
 
 def _modules(names: list[str]) -> str:

@@ -30,12 +30,14 @@ class Weights:
     ignored: tuple[str, ...] = ()  # tensors of an imported file that have no part in the model
 
     def model(self) -> Detector:
+        name = self.description.architecture.name
+        if not any(key.startswith("head.") for key in self.tensors):
+            raise UserError(f"These weights hold only the backbone of {name}.", "Train from them with --weights.")
+        model = Detector(self.description.architecture, self.description.classes)
         try:
-            model = Detector(self.description.architecture, self.description.classes)
             model.load_state_dict(self.tensors)
-        except (RuntimeError, LookupError, TypeError) as error:
-            cause = " ".join(str(error).split())[:300]
-            raise UserError(f"The weights do not fit {self.description.architecture.name}: {cause}") from None
+        except RuntimeError as error:
+            raise UserError(f"The weights do not fit {name}: {' '.join(str(error).split())[:300]}") from None
         return model.eval()
 
     def to_bytes(self) -> bytes:

@@ -55,7 +55,7 @@ def _with_neck(name: str, backbone: list[Layer], size: Size, stride_8: int, stri
     fine, middle, coarse = size.neck
     pooled = len(backbone)
     neck = [
-        Layer("SPPELAN", {"channels": coarse, "hidden": coarse // 2}),
+        Layer("SPP", {"channels": coarse, "hidden": coarse // 2}),
         Layer("Upsample"),
         Layer("Concat", source=[-1, stride_16]),
         _elan(middle, middle, size.repeats),
