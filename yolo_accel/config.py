@@ -33,7 +33,9 @@ _model, _run, _optim, _loss, _augment, _machine, _safety = map(
 class Config(DataOptions, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """`None` means that the value is chosen when the run starts (see `defaults.py`) and recorded in the run."""
 
-    model: Annotated[str | None, _model("A name from `models`, a .cfg or .yaml, or timm/NAME. Default: the weights', or yolov9t.")] = None
+    model: Annotated[
+        str | None, _model("A name from `models`, a .cfg or .yaml, or timm/NAME. Default: the weights', or yolov9t.")
+    ] = None
     weights: Annotated[str | None, _model("A file, a run, or `none`. Default: the model's published weights.")] = None
     task: Annotated[Literal["detect"], _model("What the model learns.")] = "detect"
     imgsz: Annotated[Count, _model("Side of the square input, in pixels: a multiple of the model's stride.")] = 640
@@ -50,7 +52,9 @@ class Config(DataOptions, frozen=True, kw_only=True, forbid_unknown_fields=True)
     time_limit: Annotated[Amount | None, _run("Save and stop after this many seconds.")] = None
     tracker: Annotated[str | None, _run("An Accelerate tracker class to log to, as `module:Class`.")] = None
 
-    batch_size: Annotated[Count | None, _optim("Images in a step, over all ranks. Default: by hardware and data.")] = None
+    batch_size: Annotated[Count | None, _optim("Images in a step, over all ranks. Default: by hardware and data.")] = (
+        None
+    )
     optimizer: Annotated[Literal["adamw", "sgd", "muon"], _optim("The optimizer.")] = "adamw"
     lr: Annotated[Amount | None, _optim("Peak learning rate. Default: by optimizer and batch size.")] = None
     final_lr: Annotated[Fraction, _optim("The last learning rate, as a share of the peak.")] = 0.02
@@ -67,13 +71,17 @@ class Config(DataOptions, frozen=True, kw_only=True, forbid_unknown_fields=True)
     distribution_gain: Annotated[Amount, _loss("Without anchors: weight of the distribution loss.")] = 1.5
     object_gain: Annotated[Amount, _loss("With anchors: weight of the objectness loss.")] = 1.0
     class_positive_weight: Annotated[Amount, _loss("Cost of a missed class, against a false one.")] = 1.0
-    object_positive_weight: Annotated[Amount, _loss("With anchors: cost of a missed object, against a false one.")] = 1.0
+    object_positive_weight: Annotated[Amount, _loss("With anchors: cost of a missed object, against a false one.")] = (
+        1.0
+    )
     label_smoothing: Annotated[Fraction, _loss("Moves class targets this share of the way to a half.")] = 0.0
     anchor_ratio: Annotated[Ratio, _loss("An anchor trains on boxes whose sides are within this factor.")] = 4.0
     autoanchor: Annotated[bool, _loss("Refit anchors that cover under 98% of the training boxes.")] = True
 
     mosaic: Annotated[Fraction, _augment("Chance that a sample is four images.")] = 1.0
-    close_mosaic: Annotated[Whole | None, _augment("Last epochs with no mosaic or mixup. Default: a fifth, at most 10.")] = None
+    close_mosaic: Annotated[
+        Whole | None, _augment("Last epochs with no mosaic or mixup. Default: a fifth, at most 10.")
+    ] = None
     mixup: Annotated[Fraction, _augment("Chance that a sample is blended with another.")] = 0.0
     scale: Annotated[Annotated[float, Meta(ge=0, lt=1)], _augment("Largest change of size, as a share.")] = 0.5
     translate: Annotated[Fraction, _augment("Largest shift, as a share of the side.")] = 0.1
@@ -87,7 +95,9 @@ class Config(DataOptions, frozen=True, kw_only=True, forbid_unknown_fields=True)
     flipud: Annotated[Fraction, _augment("Chance of an up-down flip.")] = 0.0
     multi_scale: Annotated[bool, _augment("Vary the input's side between half and 1.5 times imgsz.")] = False
 
-    devices: Annotated[str | None, _machine("GPUs to use, such as 0,1, or `cpu`. Default: all that are visible.")] = None
+    devices: Annotated[str | None, _machine("GPUs to use, such as 0,1, or `cpu`. Default: all that are visible.")] = (
+        None
+    )
     processes: Annotated[Count | None, _machine("Ranks to start. Default: one for each GPU, or one.")] = None
     threads: Annotated[Count | None, _machine("Compute threads in a rank. Default: its share of the cores.")] = None
     workers: Annotated[Whole | None, _machine("Image-decoding threads in a rank, capped to its cores.")] = None

@@ -11,3 +11,11 @@ class UserError(Exception):
 
     def __str__(self) -> str:
         return f"{self.cause}\n{self.remedy}".rstrip()
+
+
+class Halt(UserError):
+    """Training has met something that a restart would only meet again. `kind` is its incident's."""
+
+    def __init__(self, kind: str, cause: str, remedy: str) -> None:
+        super().__init__(cause, remedy)
+        self.kind = kind

@@ -1,15 +1,22 @@
 """What changes during a run, as functions of the step."""
 
 import math
+import random
 from dataclasses import dataclass
 
 from yolo_accel.config import Config
+from yolo_accel.data.order import Order
 
 
 @dataclass(frozen=True)
 class Schedule:
     config: Config
-    steps_per_epoch: int
+    order: Order
+    stride: int  # the model's
+
+    @property
+    def steps_per_epoch(self) -> int:
+        return self.order.steps_per_epoch
 
     @property
     def total_steps(self) -> int:
@@ -28,6 +35,13 @@ class Schedule:
     def mixing(self, step: int) -> bool:
         """Whether mosaic and mixup are still on."""
         return step // self.steps_per_epoch < self.config.epochs - (self.config.close_mosaic or 0)
+
+    def side(self, step: int) -> int:
+        """Of the step's input, in pixels."""
+        if not self.config.multi_scale:
+            return self.config.imgsz
+        share = random.Random(f"{self.config.seed} {step}").uniform(0.5, 1.5)
+        return max(2, round(share * self.config.imgsz / self.stride)) * self.stride
 
     def validates(self, epoch: int) -> bool:
         """After this epoch, counted from 1."""

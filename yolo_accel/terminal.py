@@ -3,6 +3,7 @@
 import re
 import sys
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
@@ -16,8 +17,9 @@ def say(text: str) -> None:
     """Tell the user, on standard error: standard output is kept for results."""
     # On a terminal the line may hold a progress bar, which redraws itself below.
     clear_line = "\r\x1b[K" if sys.stderr.isatty() else ""
-    sys.stderr.write(f"{clear_line}{plain(text)}\n")
-    sys.stderr.flush()
+    with suppress(OSError):  # a closed terminal must not cost the checkpoint that follows it
+        sys.stderr.write(f"{clear_line}{plain(text)}\n")
+        sys.stderr.flush()
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
@@ -27,3 +29,8 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     return "\n".join(
         "  ".join([line[0].ljust(widths[0]), *map(str.rjust, line[1:], widths[1:])]).rstrip() for line in lines
     )
+
+
+def duration(seconds: float) -> str:
+    minutes = round(seconds / 60)
+    return f"{seconds:.0f} s" if seconds < 120 else f"{minutes} min" if minutes < 120 else f"{seconds / 3600:.1f} h"

@@ -12,7 +12,9 @@ Command = Callable[..., Any]
 _METAVARS: dict[Any, str] = {int: "N", float: "X"}
 
 
-def with_options(struct: type[msgspec.Struct], exclude: Collection[str] = ()) -> Callable[[Command], Command]:
+def with_options(
+    struct: type[msgspec.Struct], exclude: Collection[str] = (), show_defaults: bool = True
+) -> Callable[[Command], Command]:
     """Give a command that takes `**options` an option for each field. It receives those that the user typed."""
     fields = [field for field in msgspec.structs.fields(struct) if field.name not in exclude]
 
@@ -23,7 +25,7 @@ def with_options(struct: type[msgspec.Struct], exclude: Collection[str] = ()) ->
         def run(**arguments: Any) -> Any:
             return command(**{name: value for name, value in arguments.items() if name in own or value is not None})
 
-        parameters = [*own.values(), *map(_parameter, fields)]
+        parameters = [*own.values(), *(_parameter(field, show_defaults) for field in fields)]
         run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
         return run
@@ -31,8 +33,8 @@ def with_options(struct: type[msgspec.Struct], exclude: Collection[str] = ()) ->
     return decorate
 
 
-def _parameter(field: msgspec.structs.FieldInfo) -> inspect.Parameter:
-    declared, meta = get_args(field.type)
+def _parameter(field: msgspec.structs.FieldInfo, show_default: bool) -> inspect.Parameter:
+    declared, *_, meta = get_args(field.type)
     kind = _plain_type(declared)
     flag = "--" + field.name.replace("_", "-")
     choices = get_args(kind) if get_origin(kind) is Literal else ()
@@ -40,7 +42,7 @@ def _parameter(field: msgspec.structs.FieldInfo) -> inspect.Parameter:
         f"{flag}/--no-{flag[2:]}" if kind is bool and field.default is not False else flag,
         help=meta.description,
         metavar="|".join(choices) or _METAVARS.get(kind),
-        show_default=False if field.default is None or field.default is False else str(field.default),
+        show_default=show_default and field.default is not None and field.default is not False and str(field.default),
         rich_help_panel=(meta.extra or {}).get("group", "Data"),
     )
     # Choices are checked with the rest of the config, so that a recipe and a flag get the same message.

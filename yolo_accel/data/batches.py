@@ -10,12 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from yolo_accel.config import Config
 from yolo_accel.data.augment.boxes import move_boxes
 from yolo_accel.data.augment.pixels import recolour, render
 from yolo_accel.data.augment.plan import EMPTY, HISTORY, Plan, View, draw_plan, in_pixels
 from yolo_accel.data.loader import Loader
-from yolo_accel.data.order import Order
 from yolo_accel.objects import Objects
 from yolo_accel.schedule import Schedule
 
@@ -37,9 +35,8 @@ class Tiles(NamedTuple):
 
 
 class Batches:
-    def __init__(
-        self, config: Config, order: Order, schedule: Schedule, loader: Loader, device: torch.device, rank: int, ranks: int
-    ) -> None:
+    def __init__(self, schedule: Schedule, loader: Loader, device: torch.device, rank: int = 0, ranks: int = 1) -> None:
+        config, order = schedule.config, schedule.order
         self.config, self.order, self.schedule, self.loader, self.device = config, order, schedule, loader, device
         self.ranks = ranks
         self.slots = np.arange(rank, order.batch_size, ranks)
@@ -94,13 +91,13 @@ class Batches:
 
     def _show(self, step: int, view: View, rows: np.ndarray) -> tuple[Tensor, list[np.ndarray]]:
         """The view's images, and its labels as the columns of `Objects`."""
-        side = self.config.imgsz
+        side = self.schedule.side(step)
         ring_rows = (step - view.ages) % len(self.pixels)
         sizes = self.sizes[ring_rows, rows[:, None]] * (view.ages != EMPTY)[..., None]
-        to_plane = in_pixels(view, sizes, side)
+        to_plane = in_pixels(view, sizes, self.config.imgsz, side)
         stored = self._send((ring_rows * len(self.slots) + rows[:, None]).ravel())
         tiles = self.pixels.flatten(0, 1).index_select(0, stored).unflatten(0, (len(rows), 4))
-        images = render(tiles, self._send(sizes, torch.float32), self._send(to_plane, torch.float32))
+        images = render(tiles, self._send(sizes, torch.float32), self._send(to_plane, torch.float32), side)
 
         image, tile = np.nonzero(view.ages != EMPTY)
         targets = [self.targets[ring][row] for ring, row in zip(ring_rows[image, tile], rows[image], strict=True)]
@@ -112,4 +109,8 @@ class Batches:
     def _send(self, array: np.ndarray, dtype: Any = None) -> Tensor:
         """To the device, without waiting for it."""
         tensor = torch.as_tensor(array, dtype=dtype)
-        return tensor.pin_memory().to(self.device, non_blocking=True) if self.device.type == "cuda" else tensor.to(self.device)
+        return (
+            tensor.pin_memory().to(self.device, non_blocking=True)
+            if self.device.type == "cuda"
+            else tensor.to(self.device)
+        )

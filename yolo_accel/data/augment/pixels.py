@@ -9,12 +9,12 @@ from torch import Tensor
 GREY = 114
 
 
-def render(tiles: Tensor, tile_sizes: Tensor, to_plane: Tensor) -> Tensor:
-    """Mosaic, warp and flips in one resampling. Gives [n, 3, S, S], from 0 to 255.
+def render(tiles: Tensor, tile_sizes: Tensor, to_plane: Tensor, side: int) -> Tensor:
+    """Mosaic, warp and flips in one resampling. Gives [n, 3, side, side], from 0 to 255.
 
     `tiles` is uint8 [n, 4, S, S, 3], each image in its upper left; `tile_sizes` [n, 4, 2] has their widths and heights.
     """
-    side = tiles.shape[2]
+    tile_side = tiles.shape[2]
     centres = torch.arange(side, device=tiles.device) + 0.5
     matrix = to_plane[..., None, None]
     x, y, depth = (matrix[:, :, 0] * centres + (matrix[:, :, 1] * centres[:, None] + matrix[:, :, 2])).unbind(1)
@@ -29,8 +29,8 @@ def render(tiles: Tensor, tile_sizes: Tensor, to_plane: Tensor) -> Tensor:
 
     # The four tiles form one tall image. Staying half a pixel inside a tile keeps its neighbours out of the blend.
     x = torch.minimum(x, width - 0.5).clamp_(min=0.5)
-    y = torch.minimum(y, height - 0.5).clamp_(min=0.5).add_(tile, alpha=side)
-    grid = torch.stack([x.mul_(2 / side), y.mul_(0.5 / side)], -1).sub_(1)
+    y = torch.minimum(y, height - 0.5).clamp_(min=0.5).add_(tile, alpha=tile_side)
+    grid = torch.stack([x.mul_(2 / tile_side), y.mul_(0.5 / tile_side)], -1).sub_(1)
     strip = tiles.flatten(1, 2).permute(0, 3, 1, 2).float()
     return F.grid_sample(strip, grid, align_corners=False).masked_fill_(outside[:, None], GREY)
 

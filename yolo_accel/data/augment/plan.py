@@ -66,9 +66,9 @@ def _view(random: np.random.Generator, config: Config, ages: np.ndarray, is_mosa
     return View(ages, np.linalg.inv(shift @ shear @ turn @ look_at) @ tilt)
 
 
-def in_pixels(view: View, tile_sizes: np.ndarray, side: int) -> np.ndarray:
+def in_pixels(view: View, tile_sizes: np.ndarray, tile_side: int, side: int) -> np.ndarray:
     """[n, 3, 3], from output pixels to plane pixels. A lone tile is looked at in its middle, not at its corner."""
     to_sides = np.array([[1 / side, 0, -0.5], [0, 1 / side, -0.5], [0, 0, 1]])
-    to_pixels = np.tile(np.diag([side, side, 1.0]), (len(view.ages), 1, 1))
+    to_pixels = np.tile(np.diag([tile_side, tile_side, 1.0]), (len(view.ages), 1, 1))
     to_pixels[:, :2, 2] = tile_sizes[:, LOWER_RIGHT] / 2 * (view.ages[:, :1] == EMPTY)
     return to_pixels @ view.to_plane @ to_sides

@@ -1,0 +1,3 @@
+from yolo_accel.cli import main
+
+main()

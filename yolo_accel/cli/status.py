@@ -1,0 +1,45 @@
+"""`status`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+import typer
+
+from yolo_accel.runs.folder import Run
+from yolo_accel.terminal import duration, plain
+
+INCIDENTS_SHOWN = 10
+
+
+def status(
+    folder: Annotated[Path, typer.Argument(metavar="RUN", help="The run's folder.")],
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+) -> None:
+    """Show a run's state, progress and incidents."""
+    run = Run.existing(folder)
+    holder, status = run.lease.holder(), run.status()
+    state = "killed" if status.state == "running" and holder is None else status.state
+    if as_json:
+        return print(msgspec.json.encode(msgspec.to_builtins(status) | {"state": state}).decode())
+
+    lines = [
+        f"{run.path}: {state}"
+        + (f", as process {holder.process.pid} on {holder.host}" if holder and state == "running" else "")
+    ]
+    if status.total_steps:
+        left = (
+            f", about {duration(status.seconds_left)} left"
+            if state == "running" and status.seconds_left is not None
+            else ""
+        )
+        lines.append(f"{status.epoch} of {status.epochs} epochs done, step {status.step} of {status.total_steps}{left}")
+    if scored := [record for record in run.metrics() if "ap" in record]:
+        best = max(scored, key=lambda record: record["ap"])
+        lines.append(f"Best: AP {best['ap']:.3f}, AP50 {best['ap50']:.3f}, after epoch {best['epoch']}")
+    lines.append(f"Restarts: {status.restarts}. Incidents: {len(status.incidents)}.")
+    for incident in status.incidents[-INCIDENTS_SHOWN:]:
+        lines.append(f"  step {incident.step}, {incident.kind}: {incident.message.splitlines()[0]}")
+    if state not in ("running", "finished"):
+        lines.append(f"To go on: {run.resume_command}")
+    return print(plain("\n".join(lines)))

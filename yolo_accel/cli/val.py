@@ -1,0 +1,76 @@
+"""`val`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+import typer
+
+from yolo_accel.cli.options import with_options
+from yolo_accel.config import validated
+from yolo_accel.data.options import DataOptions
+from yolo_accel.distributed.machine import select_devices
+from yolo_accel.errors import UserError
+from yolo_accel.files import write_whole
+from yolo_accel.runs.folder import Run
+from yolo_accel.terminal import say, table
+
+
+@with_options(DataOptions, exclude=["cache"])
+def val(
+    model: Annotated[str, typer.Argument(help="A run's folder, or a weights file.")],
+    split: Annotated[str, typer.Option(help="The split to score.")] = "val",
+    imgsz: Annotated[int | None, typer.Option(help="Default: the size that the model was trained at.")] = None,
+    devices: Annotated[str | None, typer.Option(help="A GPU's number, or `cpu`.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    save_json: Annotated[Path | None, typer.Option(help="Write the detections here, as COCO results.")] = None,
+    **options: Any,
+) -> None:
+    """Score a model with COCO's AP. A run's own data is the default."""
+    if save_json:
+        _require_free(save_json)
+    if (run := Run(Path(model))).exists():
+        recorded = {key: getattr(run.config(), key) for key in DataOptions.__struct_fields__}
+        is_own_data = "data" not in options or Path(options["data"]).resolve() == Path(recorded["data"]).resolve()
+        options = recorded | options if is_own_data else options
+    else:
+        is_own_data = False
+    config = validated(options)
+    select_devices(devices)
+
+    from yolo_accel.data.load import load_data
+    from yolo_accel.evaluation.evaluate import evaluate
+    from yolo_accel.models.catalogue import read_weights
+    from yolo_accel.training.hardware import choose_device
+
+    weights = read_weights(model)
+    data = load_data(config, hold_out=is_own_data)  # a run is not scored on images that it trained on
+    for note in data.notes:
+        say(note)
+    evaluation = evaluate(weights.model(), data, split, imgsz or weights.description.imgsz, choose_device(), say)
+    if save_json:
+        write_whole(save_json, msgspec.json.encode(evaluation.as_coco_results()))
+    summary, classes, images = evaluation.scores.summary, evaluation.scores.classes, len(data.splits[evaluation.split])
+    if as_json:
+        return print(
+            msgspec.json.encode(summary | {"images": images, "classes": [row._asdict() for row in classes]}).decode()
+        )
+    rows = [*classes, (f"all, in {images} images", sum(row.objects for row in classes), summary["ap"], summary["ap50"])]
+    cells = [(name, count, *("-" if ap is None else f"{ap:.3f}" for ap in aps)) for name, count, *aps in rows]
+    return print(table(("class", "objects", "AP", "AP50"), cells))
+
+
+def _require_free(path: Path) -> None:
+    """Earlier results may be replaced. Anything else, such as the labels, may not."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if path.exists() and path.stat().st_size:
+            msgspec.json.decode(path.read_bytes(), type=list[_Result])
+    except OSError as error:
+        raise UserError(f"Cannot write {path}: {error.strerror}.") from None
+    except msgspec.DecodeError:
+        raise UserError(f"{path} holds something other than results.", "Give --save-json another name.") from None
+
+
+class _Result(msgspec.Struct):
+    score: float

@@ -1,0 +1,113 @@
+"""Where a node's ranks, its monitor and the supervisor leave word for each other: a folder on the local disk.
+
+A rank's slot is shared memory, so its last words are there even if it is killed. The rest is small notes.
+"""
+
+import ctypes
+import mmap
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from yolo_accel.distributed.launch import Launch
+from yolo_accel.files import write_whole
+from yolo_accel.processes import ProcessId
+from yolo_accel.runs.status import State
+
+Note = TypeVar("Note")
+MOST_READERS = 40
+
+
+class Slot(ctypes.Structure):
+    _fields_ = (
+        ("phase", ctypes.c_char * 16),
+        ("step", ctypes.c_int64),
+        ("ticks", ctypes.c_int64),  # grows with progress
+        ("beats", ctypes.c_int64),  # grows with life
+        ("collectives", ctypes.c_int64),
+        ("waiting_in", ctypes.c_char * 32),  # the collective that it has entered and not left
+        ("stop_signal", ctypes.c_int64),
+        ("interrupts", ctypes.c_int64),
+        ("busy_s", ctypes.c_double),  # on its own work in steps, without waiting for other ranks
+        ("images", ctypes.c_int64),
+        ("saves", ctypes.c_int64),  # checkpoints past the one that this attempt began from
+        ("stack", ctypes.c_char * 4096),
+        ("reading", ctypes.c_char * 512 * MOST_READERS),
+    )
+
+
+class Hello(Struct):
+    process: ProcessId
+    error_file: str | None  # torch elastic's
+
+
+class Job(Struct, frozen=True):
+    """What a monitor needs to know of the run. It outlasts restarts."""
+
+    stall_timeout: float
+    max_restarts: int
+    folder: str | None = None
+    is_new: bool = False
+    settled: bool = False  # start-up has passed, and config.yaml holds all that a restart needs
+    steps_per_epoch: int = 0
+    epochs: int = 0
+    micro_batch: int = 0
+
+
+class Outcome(Struct, frozen=True):
+    """How a rank has ended, in its own words."""
+
+    kind: str  # finished, interrupted, mistake, or a kind of incident
+    message: str = ""
+    remedy: str = ""
+    stack: str = ""
+    in_collective: bool = False  # then the cause most likely lies with another rank
+    at: float = 0
+
+
+class Ending(Struct, frozen=True):
+    """The monitor's last word on an attempt."""
+
+    state: State  # "running" if a restart is to follow
+    exit_code: int
+
+
+class Notes:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def post(self, name: str, note: Any) -> None:
+        write_whole(self.folder / name, msgspec.msgpack.encode(note))
+
+    def read(self, name: str, kind: type[Note]) -> Note | None:
+        with suppress(FileNotFoundError):
+            return msgspec.msgpack.decode((self.folder / name).read_bytes(), type=kind)
+        return None
+
+
+class Board:
+    def __init__(self, launch: Launch) -> None:
+        self.launch = Notes(Path(launch.board))
+        self.attempt = Notes(Path(launch.board, f"attempt-{launch.attempt}"))
+
+    def open(self) -> bool:
+        """Whether this process is the first of the attempt."""
+        self.launch.folder.mkdir(mode=0o700, exist_ok=True)
+        self.launch.folder.chmod(0o700)  # fails if another user has made it
+        try:
+            self.attempt.folder.mkdir()
+        except FileExistsError:
+            return False
+        return True
+
+    def slot(self, rank: int) -> Slot:
+        with (self.attempt.folder / f"slot-{rank}").open("a+b") as file:
+            file.truncate(ctypes.sizeof(Slot))
+            return Slot.from_buffer(mmap.mmap(file.fileno(), 0))
+
+    def stacks(self, rank: int) -> Path:
+        """Where faulthandler writes."""
+        return self.attempt.folder / f"stacks-{rank}"

@@ -1,0 +1,79 @@
+"""The process group, and every collective that we make. Each is counted, so that the watchdog can tell who waits."""
+
+import os
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+from accelerate import PartialState
+from accelerate.utils import broadcast_object_list, gather_object
+from torch import Tensor
+
+from yolo_accel.distributed.launch import Launch
+from yolo_accel.distributed.watch import Watch
+from yolo_accel.errors import UserError
+
+Value = TypeVar("Value")
+NEVER = timedelta(days=7)  # the deadlines are the watchdog's, which can name a cause
+
+
+def join(launch: Launch, device: torch.device) -> None:
+    """Start the group that Accelerate then adopts. Its own start would meet the last attempt's addresses in the store."""
+    os.environ.setdefault("TORCH_FR_BUFFER_SIZE", "2000")
+    # NCCL refuses two ranks on one GPU.
+    use_nccl = device.type == "cuda" and launch.ranks_here <= torch.cuda.device_count()
+    try:
+        store, *_ = next(dist.rendezvous("env://", launch.rank, launch.ranks, timeout=NEVER))
+    except dist.DistNetworkError as error:
+        if "EADDRINUSE" not in str(error) and "already in use" not in str(error):
+            raise
+        raise UserError(f"Port {os.environ['MASTER_PORT']} is in use.", "Choose another MASTER_PORT.") from None
+    dist.init_process_group(
+        "nccl" if use_nccl else "gloo",
+        store=dist.PrefixStore(f"yolo-accel/ranks/{launch.attempt}", store),
+        rank=launch.rank,
+        world_size=launch.ranks,
+        timeout=NEVER,
+    )
+
+
+class Group:
+    def __init__(self, watch: Watch, device: torch.device) -> None:
+        self.watch, self.rank, self.ranks = watch, watch.launch.rank, watch.launch.ranks
+        if "RANK" in os.environ:
+            with watch.waiting("the rendezvous", count=0):
+                join(watch.launch, device)
+            if dist.get_backend() == "nccl":
+                watch.on_stall = self._keep_flight_record
+        state = PartialState(cpu=device.type == "cpu")
+        assert state.num_processes == self.ranks, f"Accelerate sees {state.num_processes} of {self.ranks} ranks"
+
+    def sum(self, tensor: Tensor) -> None:
+        """In place, and in one piece: DDP's buckets would change the order of addition after a restart."""
+        if self.ranks > 1:
+            with self.watch.waiting("all-reduce"):
+                dist.all_reduce(tensor)
+
+    def copy_from_first(self, tensor: Tensor) -> None:
+        if self.ranks > 1:
+            with self.watch.waiting("broadcast"):
+                dist.broadcast(tensor, 0)
+
+    def from_first(self, value: Value) -> Value:
+        if self.ranks == 1:
+            return value
+        with self.watch.waiting("broadcast"):
+            return broadcast_object_list([value])[0]
+
+    def gather(self, value: Any) -> list[Any]:
+        """Every rank's value, on every rank."""
+        if self.ranks == 1:
+            return [value]
+        with self.watch.waiting("all-gather"):
+            return gather_object([value])
+
+    def _keep_flight_record(self) -> None:
+        if run := self.watch.run:
+            record = torch._C._distributed_c10d._dump_nccl_trace_json()  # type: ignore[attr-defined]
+            (run.path / "logs" / f"rank-{self.rank}.nccl.json").write_bytes(record)

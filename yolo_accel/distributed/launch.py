@@ -1,0 +1,101 @@
+"""Who started this process, and its place among the ranks, read from the environment."""
+
+import os
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+import psutil
+
+from yolo_accel.errors import UserError
+from yolo_accel.processes import ProcessId
+
+SUPERVISOR_VARIABLE = "YOLO_ACCEL_SUPERVISOR"
+_GROUP_VARIABLES = ("RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
+# Left over from another job, any of these would make Accelerate wait for ranks that do not exist.
+_STRAY_VARIABLES = (
+    *("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "TORCHELASTIC_RUN_ID", "TORCHELASTIC_USE_AGENT_STORE"),
+    *("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "MV2_COMM_WORLD_SIZE"),
+)
+
+
+class Launch(msgspec.Struct, frozen=True):
+    # "single" is `accelerate launch` with one process; "manual" is a rank whose variables a script has set.
+    kind: Literal["supervised", "elastic", "single", "manual"]
+    launcher: ProcessId  # the job lives as long as this process; for "manual" it is the rank itself
+    board: str  # this launch's folder on this node
+    attempt: int = 0
+    may_restart: bool = False
+    rank: int = 0
+    ranks: int = 1
+    first_here: int = 0  # this node's monitor watches `ranks_here` ranks, from this one on
+    ranks_here: int = 1
+
+    @property
+    def local_ranks(self) -> range:
+        return range(self.first_here, self.first_here + self.ranks_here)
+
+
+def find_launch() -> Launch | None:
+    """None if nothing has launched this process as a rank, so that it has to start ranks itself."""
+    env = os.environ
+    in_group = all(name in env for name in _GROUP_VARIABLES)
+    is_elastic = in_group and "TORCHELASTIC_RUN_ID" in env
+    if not in_group:
+        for name in _STRAY_VARIABLES:
+            env.pop(name, None)
+    rank, ranks = int(env.get("RANK", 0)), int(env.get("WORLD_SIZE", 1))
+    place = {"rank": rank, "ranks": ranks, "first_here": rank}
+    if is_elastic:
+        place |= {"first_here": rank - int(env["LOCAL_RANK"]), "ranks_here": int(env["LOCAL_WORLD_SIZE"])}
+
+    if SUPERVISOR_VARIABLE in env:
+        return msgspec.structs.replace(msgspec.json.decode(env.pop(SUPERVISOR_VARIABLE), type=Launch), **place)
+    if is_elastic:
+        attempt = int(env["TORCHELASTIC_RESTART_COUNT"])
+        launch = new_launch("elastic", os.getppid())
+        may_restart = attempt < int(env["TORCHELASTIC_MAX_RESTARTS"])
+        return msgspec.structs.replace(launch, attempt=attempt, may_restart=may_restart, **place)
+    if in_group:
+        env.setdefault("LOCAL_RANK", "0")
+        return msgspec.structs.replace(new_launch("manual", os.getpid()), **place)
+    return new_launch("single", os.getppid()) if "ACCELERATE_DYNAMO_BACKEND" in env else None
+
+
+def new_launch(kind: Literal["supervised", "elastic", "single", "manual"], pid: int) -> Launch:
+    """Every rank of a launcher works out the same folder, without a word between them."""
+    launcher = ProcessId.of(pid)
+    since_boot = round((launcher.started - psutil.boot_time()) * 100)
+    return Launch(kind, launcher, str(Path(tempfile.gettempdir(), f"yolo-accel-{pid}-{since_boot}")))
+
+
+def refuse_unworkable(launch: Launch, processes: int | None) -> None:
+    if launch.kind == "single" and "MASTER_ADDR" in os.environ and "MASTER_ADDR" not in _launcher_env(launch):
+        raise UserError(
+            "`accelerate launch` was asked for several processes, and has started one.",
+            "Add --multi_gpu, with or without GPUs (`distributed_type: MULTI_GPU` in a config),"
+            " or use `yolo-accel train --processes N`.",
+        )
+    if launch.kind != "supervised" and processes not in (None, launch.ranks):
+        raise UserError(
+            f"`processes` is {processes}, but the launcher has started {launch.ranks}.",
+            "Under a launcher, give the number to the launcher alone.",
+        )
+    if not 0 <= launch.rank < launch.ranks:
+        raise UserError(f"RANK is {launch.rank} and WORLD_SIZE is {launch.ranks}.", "Correct them, or unset both.")
+
+
+def threads_from_environment(launch: Launch) -> int | None:
+    """OMP_NUM_THREADS, unless it is the 1 that launchers set when nobody has asked for it."""
+    threads = os.environ.get("OMP_NUM_THREADS", "")
+    if not threads.isdecimal() or (threads == "1" and "OMP_NUM_THREADS" not in _launcher_env(launch)):
+        return None
+    return int(threads) or None
+
+
+def _launcher_env(launch: Launch) -> dict[str, str]:
+    with suppress(psutil.Error):
+        return psutil.Process(launch.launcher.pid).environ()
+    return {}

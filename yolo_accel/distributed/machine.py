@@ -1,0 +1,51 @@
+"""What this machine has, found without importing torch."""
+
+import math
+import os
+import re
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from yolo_accel.errors import UserError
+
+
+def count_cores() -> int:
+    """Those that this process may really use: a container often sees many more."""
+    limits = [max(2, psutil.cpu_count(logical=False) or 1), os.cpu_count() or 1]
+    if hasattr(os, "sched_getaffinity"):
+        limits.append(len(os.sched_getaffinity(0)))
+    with suppress(OSError, ValueError):
+        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
+        limits.append(math.ceil(int(quota) / int(period)))
+    return min(limits)
+
+
+def select_devices(devices: str | None) -> None:
+    """Call it before CUDA starts. Local ranks then take the listed GPUs in order."""
+    if devices is not None:
+        if not re.fullmatch(r"cpu|\d+(,\d+)*", devices):
+            raise UserError(f"`devices` cannot be {devices!r}.", "Give GPU numbers, such as 0,1, or `cpu`.")
+        os.environ["CUDA_VISIBLE_DEVICES"] = devices.removeprefix("cpu")
+
+
+def nvidia_gpus() -> list[str]:
+    """The name and driver version of each GPU that the driver knows, whatever torch makes of them."""
+    with suppress(OSError, subprocess.SubprocessError):
+        query = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
+        return subprocess.run(query, capture_output=True, text=True, timeout=20, check=True).stdout.splitlines()
+    return []
+
+
+def gpus_are_hidden() -> bool:
+    asked_for_cpu = os.environ.get("ACCELERATE_USE_CPU", "").lower() in ("1", "true")
+    return asked_for_cpu or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+
+
+def count_gpus() -> int:
+    if gpus_are_hidden() or not (present := len(nvidia_gpus())):
+        return 0
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return present if visible is None else len(visible.split(","))

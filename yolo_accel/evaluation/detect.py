@@ -1,0 +1,90 @@
+"""Detections for a split's images. Batches are fixed by the data, so sharing them out among ranks changes nothing."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torchvision.ops import batched_nms
+
+from yolo_accel.data.augment.pixels import GREY
+from yolo_accel.data.loader import Loader
+from yolo_accel.models.graph import Detector
+
+LOWEST_SCORE = 0.001
+NMS_OVERLAP = 0.7
+MOST_CANDIDATES = 4096  # for each image: an untrained model's cost stays bounded
+MOST_DETECTIONS = 300
+PIXELS_AT_ONCE = {"cpu": 8 * 320**2, "cuda": 16 * 640**2}
+
+
+class Inputs(NamedTuple):
+    indices: list[int]  # of the images that could be read
+    pixels: Tensor  # uint8 [n, H, W, 3]
+    placements: np.ndarray  # [n, 4]: left, top, width and height of each image in its canvas
+
+
+class Shape(NamedTuple):
+    height: int
+    width: int
+
+
+class Detections:
+    def __init__(self, loader: Loader, stride: int, device: torch.device, most_images: int | None = None) -> None:
+        self.loader, self.device = loader, device
+        by_shape: dict[Shape, list[int]] = {}
+        for index in range(len(loader.samples)):
+            shape = canvas_shape(loader.samples.original_size(index), loader.samples.size, stride)
+            by_shape.setdefault(shape, []).append(index)
+        size = max(1, PIXELS_AT_ONCE.get(device.type, PIXELS_AT_ONCE["cpu"]) // loader.samples.size**2)
+        size = min(size, most_images or size)
+        self.batches = [
+            (shape, indices[start : start + size])
+            for shape, indices in sorted(by_shape.items())
+            for start in range(0, len(indices), size)
+        ]
+
+    def of(self, model: Detector, rank: int = 0, ranks: int = 1) -> Iterator[np.ndarray]:
+        """For each of the rank's batches, rows of: image, left, top, width, height (original pixels), score, class."""
+        for inputs in self.loader.ahead(self._load, self.batches[rank::ranks]):
+            if inputs.indices:
+                images = inputs.pixels.to(self.device).permute(0, 3, 1, 2) / 255
+                with torch.inference_mode():
+                    found = suppress_overlaps(*model.head.decode(model(images)))
+                yield np.concatenate(list(map(self._in_original, inputs.indices, inputs.placements, found)))
+
+    def _load(self, batch: tuple[Shape, Sequence[int]]) -> Inputs:
+        shape, indices = batch
+        images = {index: image for index in indices if (image := self.loader.pixels(index)) is not None}
+        canvases, placements = np.full((len(images), *shape, 3), GREY, np.uint8), np.zeros((len(images), 4))
+        for canvas, placement, image in zip(canvases, placements, images.values(), strict=True):
+            height, width = image.shape[:2]
+            left, top = (shape.width - width) // 2, (shape.height - height) // 2
+            canvas[top : top + height, left : left + width] = image
+            placement[:] = left, top, width, height
+        return Inputs(list(images), torch.from_numpy(canvases), placements)
+
+    def _in_original(self, index: int, placement: np.ndarray, found: np.ndarray) -> np.ndarray:
+        size = np.array(self.loader.samples.original_size(index))
+        corners = ((found[:, :4].reshape(-1, 2, 2) - placement[:2]) / placement[2:]).clip(0, 1) * size
+        return np.column_stack([np.full(len(found), index), corners[:, 0], corners[:, 1] - corners[:, 0], found[:, 4:]])
+
+
+def canvas_shape(original_size: tuple[int, int], side: int, stride: int) -> Shape:
+    """The long side is `side`. The short one is padded only to the next multiple of the stride."""
+    width, height = (max(1, round(extent * side / max(original_size))) for extent in original_size)
+    return Shape(*(max(2, -(-extent // stride)) * stride for extent in (height, width)))
+
+
+def suppress_overlaps(boxes_xyxy: Tensor, scores: Tensor) -> list[np.ndarray]:
+    """For each image, rows of corners, score and class, best first. A box may be kept for several classes."""
+    class_count = scores.shape[-1]
+    best, pairs = scores.flatten(1).nan_to_num(0).topk(min(MOST_CANDIDATES, scores[0].numel()))
+    boxes = boxes_xyxy.gather(1, (pairs // class_count)[..., None].expand(-1, -1, 4)).nan_to_num(0, 0, 0)
+    candidates = torch.cat([boxes, best[..., None], (pairs % class_count)[..., None]], -1)
+    found = []
+    for rows, count in zip(candidates, (best > LOWEST_SCORE).sum(1).tolist(), strict=True):
+        kept = batched_nms(rows[:count, :4], rows[:count, 4], rows[:count, 5], NMS_OVERLAP)
+        found.append(rows[kept[:MOST_DETECTIONS]].cpu().numpy())
+    return found

@@ -1,0 +1,68 @@
+"""What `yolo-accel val` does: score saved weights on a split."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from tqdm.auto import tqdm
+
+from yolo_accel.data.images import UnreadableImage
+from yolo_accel.data.load import DetectionData
+from yolo_accel.data.loader import Loader
+from yolo_accel.data.samples import Samples
+from yolo_accel.errors import UserError
+from yolo_accel.evaluation.detect import Detections
+from yolo_accel.evaluation.scoring import Scorer, Scores, in_image_order
+from yolo_accel.models.graph import Detector
+from yolo_accel.models.transfer import match_classes
+
+_SPLIT_NAMES = {"valid": "val", "validation": "val"}
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    data: DetectionData
+    split: str
+    detections: np.ndarray  # rows as the scorer takes them
+    scores: Scores
+
+    def as_coco_results(self) -> list[dict[str, Any]]:
+        """With the data's own ids."""
+        images, categories = self.data.image_ids(self.split), self.data.category_ids_of(self.split)
+        return [
+            {"image_id": images[int(image)], "category_id": categories[int(category)], "bbox": box, "score": score}
+            for image, *box, score, category in self.detections.tolist()
+        ]
+
+
+def evaluate(
+    model: Detector, data: DetectionData, split: str, imgsz: int, device: torch.device, say: Callable[[str], None]
+) -> Evaluation:
+    split = _SPLIT_NAMES.get(split, split)
+    if split not in data.splits:
+        raise UserError(f"The data has no split `{split}`.", f"It has: {', '.join(data.splits)}.")
+    require_fitting_size(imgsz, model)
+    in_data, note = match_classes(model.classes, data.classes)
+    if note:
+        say(note)
+    detections = Detections(Loader(Samples(data.splits[split], imgsz, "none"), workers=2), model.stride, device)
+    batches = detections.of(model.folded().to(device))
+    try:
+        rows = in_image_order(tqdm(batches, "Validating", len(detections.batches), leave=False, disable=None))
+    except UnreadableImage as error:
+        raise UserError(f"Cannot read {error}.", "Repair or remove the image.") from None
+    rows[:, 6] = np.array(in_data)[rows[:, 6].astype(int)]
+    rows = rows[rows[:, 6] >= 0]
+    return Evaluation(data, split, rows, Scorer(data.splits[split], data.classes)([rows]))
+
+
+def require_fitting_size(imgsz: int, model: Detector) -> None:
+    """At least two cells, since BatchNorm cannot train on the one value that a lone image would give it."""
+    stride = model.stride
+    if imgsz % stride or imgsz < 2 * stride:
+        raise UserError(
+            f"imgsz is {imgsz}, but {model.architecture.name} needs a multiple of its stride, {stride}, from {2 * stride}.",
+            f"Try --imgsz {max(2, round(imgsz / stride)) * stride}.",
+        )

@@ -1,0 +1,1 @@
+"""The run's folder: its settings, status, lease and checkpoints."""

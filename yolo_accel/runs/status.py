@@ -1,0 +1,26 @@
+"""What status.json holds."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+State = Literal["running", "finished", "interrupted", "failed"]
+
+
+class Incident(Struct, frozen=True):
+    kind: str
+    rank: int
+    phase: str
+    step: int
+    message: str
+
+
+class Status(Struct):
+    state: State = "running"
+    step: int = 0  # steps done
+    epoch: int = 0  # epochs done
+    total_steps: int = 0
+    epochs: int = 0
+    seconds_left: float | None = None
+    restarts: int = 0
+    incidents: list[Incident] = []

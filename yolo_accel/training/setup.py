@@ -1,0 +1,209 @@
+"""From a claimed run to everything that the loop needs. Rank 0 decides, and the others are told."""
+
+import os
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import accelerate
+import numpy as np
+import torch
+from accelerate import Accelerator
+from accelerate.utils import GradScalerKwargs
+from msgspec.structs import replace
+from tqdm import tqdm
+
+import yolo_accel
+from yolo_accel.config import Config
+from yolo_accel.data.batches import Batches
+from yolo_accel.data.load import DetectionData, load_data
+from yolo_accel.data.loader import Loader
+from yolo_accel.data.order import Order
+from yolo_accel.data.samples import Samples
+from yolo_accel.data.schema import flat, object_counts
+from yolo_accel.defaults import with_defaults
+from yolo_accel.distributed.board import Job
+from yolo_accel.distributed.group import Group
+from yolo_accel.distributed.watch import Watch
+from yolo_accel.errors import UserError
+from yolo_accel.evaluation.evaluate import require_fitting_size
+from yolo_accel.models.start import starting_model
+from yolo_accel.runs.checkpoints import Files, read_newest
+from yolo_accel.runs.claim import LOCAL, Claim
+from yolo_accel.runs.folder import Run
+from yolo_accel.schedule import Schedule
+from yolo_accel.training import hardware, preflight, snapshot
+from yolo_accel.training.bad_images import BadImages
+from yolo_accel.training.display import Display
+from yolo_accel.training.learner import Learner
+from yolo_accel.training.ledger import Ledger
+from yolo_accel.training.progress import Progress
+from yolo_accel.training.saver import Saver
+from yolo_accel.training.tracker import Tracker
+from yolo_accel.training.validator import Validator
+
+FIRST_LOSS_SCALE = 1024.0  # fp16's; torch's 65536 would spend the first steps overflowing
+
+
+@dataclass(frozen=True)
+class Training:
+    run: Run
+    config: Config
+    schedule: Schedule
+    progress: Progress
+    batches: Batches
+    learner: Learner
+    ledger: Ledger
+    validator: Validator
+    saver: Saver
+    display: Display
+    tracker: Tracker | None
+    group: Group
+
+    def wants_to_stop(self) -> bool:
+        watch, limit = self.group.watch, self.config.time_limit
+        return watch.asked_to_stop or (limit is not None and time.time() - watch.launch.launcher.started >= limit)
+
+
+def set_up(given: Mapping[str, Any], claim: Claim | None, watch: Watch) -> Training:
+    """`given` is what this rank's command line says. Only rank 0 has a `claim`."""
+    device = hardware.choose_device(int(os.environ.get("LOCAL_RANK", 0)))
+    watch.enter("rendezvous")
+    group = Group(watch, device)
+    versions = {module.__name__: module.__version__.partition("+")[0] for module in (yolo_accel, torch, accelerate)}
+    preflight.require_agreement(group, "versions and devices", versions | {"device": device.type})
+    preflight.require_agreement(group, "options", {key: value for key, value in given.items() if key not in LOCAL})
+    neighbours = preflight.count_neighbours(group)
+
+    watch.enter("start-up")
+    claim, files, manifest = group.from_first(claim and (claim, *_saved(claim.run, watch)))
+    assert claim is not None
+    is_first_start, run = files is None, claim.run
+    config = replace(claim.config, **{key: given[key] for key in LOCAL & set(given) if group.rank})
+    if group.rank:
+        run = _folder_on_this_node(claim.run, config)
+    job = Job(config.stall_timeout, config.max_restarts, str(run.path), claim.is_new, claim.is_settled)
+    watch.describe(job)
+    config = preflight.fitted(config, given, group, device, neighbours)
+    hardware.tune(config, device)
+    data = _load(config, manifest, group)
+
+    watch.enter("model")
+    if is_first_start:
+        files = group.from_first(_start(config, data, watch) if group.rank == 0 else {})
+    progress, model = snapshot.progress_and_model(files)
+    config = with_defaults(config, len(data.splits["train"]), gpus=group.ranks * (device.type == "cuda"))
+    config = replace(
+        config,
+        data=data.source,
+        model=config.model if config.model or config.weights not in (None, "none") else model.architecture.name,
+        precision=preflight.choose_precision(config, given, group, device, model),
+    )
+    assert config.batch_size is not None
+    schedule = Schedule(config, Order(len(data.splits["train"]), config.batch_size, config.seed), model.stride)
+    if progress.step > schedule.total_steps:
+        raise UserError(
+            f"The run is already past epoch {config.epochs}.", f"Give --epochs {progress.epoch + 1} or more."
+        )
+    on_a_rank = -(-min(config.batch_size, schedule.order.images) // group.ranks)
+    job = replace(job, micro_batch=min(config.micro_batch or on_a_rank, on_a_rank))
+    watch.describe(job)
+
+    def loader(split: str, share: float) -> Loader:
+        samples = Samples(data.splits[split], config.imgsz, config.cache, share / neighbours)
+        return Loader(samples, config.workers or 0, watch.reading, BadImages(watch))
+
+    accelerator = Accelerator(
+        cpu=device.type == "cpu",
+        mixed_precision="no" if config.precision == "fp32" else config.precision,
+        kwargs_handlers=[GradScalerKwargs(init_scale=FIRST_LOSS_SCALE)],
+    )
+    watch.teardown.append(accelerator.end_training)
+    validator = Validator(model, data.splits["val"], loader("val", 0.2), group, device, config.micro_batch)
+    learner = Learner(config, model, set(progress.pretrained), schedule, accelerator, group)
+    snapshot.restore(learner, progress, files)
+    batches = Batches(schedule, loader("train", 0.8), device, group.rank, group.ranks)
+    tracker = Tracker(config, run, watch) if config.tracker and group.rank == 0 else None
+    if tracker:
+        watch.teardown.insert(0, tracker.finish)
+
+    watch.enter("preflight", progress.step)
+    preflight.test_collective(group, learner.bucket)
+    watch.enter("save")
+    saver = Saver(run, config, learner, progress, watch, files)
+    saver.begin(data.manifest() if is_first_start else b"", is_first_start)
+    watch.describe(replace(job, settled=True, steps_per_epoch=schedule.steps_per_epoch, epochs=config.epochs))
+    watch.say(_summary(run, config, data, progress, learner))
+    ledger = Ledger(progress, schedule.order, batches.loader.samples, group, device)
+    display = Display(progress, schedule, watch)
+    return Training(
+        run, config, schedule, progress, batches, learner, ledger, validator, saver, display, tracker, group
+    )
+
+
+def _saved(run: Run, watch: Watch) -> tuple[Files | None, bytes | None]:
+    """The newest checkpoint, and the record of the data that it was trained on."""
+    files = read_newest(run.checkpoints, lambda message: watch.incident("checkpoint", message))
+    if files is None and (run.path / "weights").exists():
+        raise UserError(
+            f"{run.path} has weights, but its checkpoints are gone, so it cannot go on exactly.",
+            f"Start a new run from its weights: --weights {run.path}.",
+        )
+    return files, files and run.data_manifest()  # type: ignore[return-value]
+
+
+def _folder_on_this_node(run: Run, config: Config) -> Run:
+    """Other ranks only write logs. They do so in rank 0's folder where they can see it."""
+    if config.out and not run.path.exists():
+        run = Run(Path(config.out).resolve())
+        run.path.mkdir(parents=True, exist_ok=True)
+    return run
+
+
+def _load(config: Config, manifest: bytes | None, group: Group) -> DetectionData:
+    watch = group.watch
+    watch.enter("scan")
+    with tqdm(desc="Scanning", unit=" files", leave=False, delay=1, disable=True if group.rank else None) as bar:
+
+        def advance(done: int, total: int) -> None:
+            watch.tick()
+            bar.total = total or None
+            bar.update(done - bar.n)
+
+        data = load_data(config, progress=advance, expected=manifest)
+    sizes = {f"the number of {name} images": len(data.splits[name]) for name in ("train", "val")}
+    preflight.require_agreement(
+        group, "data", sizes | {"the list of classes": data.classes, "the checksum": data.fingerprint}
+    )
+    if watch.launch.attempt == 0:
+        for note in data.notes:
+            watch.say(note)
+    return data
+
+
+def _start(config: Config, data: DetectionData, watch: Watch) -> Files:
+    def box_sizes() -> np.ndarray:
+        table = data.splits["train"].with_format("arrow")[:]
+        shrink = config.imgsz / np.maximum(table["width"].to_numpy(), table["height"].to_numpy())
+        return (flat(table, "bbox")[:, 2:] * np.repeat(shrink, object_counts(table))[:, None])[~flat(table, "iscrowd")]
+
+    torch.manual_seed(config.seed)
+    start = starting_model(config, data.classes, box_sizes, watch.say)
+    require_fitting_size(config.imgsz, start.model)
+    return snapshot.of_start(start, config.imgsz)
+
+
+def _summary(run: Run, config: Config, data: DetectionData, progress: Progress, learner: Learner) -> str:
+    if progress.step:
+        return f"Resuming {run.path} from step {progress.step}, in epoch {min(config.epochs, progress.epoch + 1)}."
+    device = learner.accelerator.device
+    where = torch.cuda.get_device_name(device) if device.type == "cuda" else f"CPU, {config.threads} thread(s)"
+    return (
+        f"{progress.model.architecture.name}, {sum(p.numel() for p in learner.model.parameters()):,} parameters,"
+        f" on {len(data.splits['train'])} images of {len(data.classes)} classes ({len(data.splits['val'])} to validate)\n"
+        f"{config.epochs} epochs at {config.imgsz} px, batch {config.batch_size}, {config.optimizer}, {config.precision},"
+        f" {config.processes} x {where}\n"
+        f"Saving in {run.path}"
+    )

@@ -1,0 +1,46 @@
+"""Validation during a run: the averaged weights, each image on one rank, and one score for all."""
+
+import copy
+from collections.abc import Callable
+
+import torch
+from datasets import Dataset
+from torch import Tensor
+
+from yolo_accel.data.loader import Loader
+from yolo_accel.distributed.group import Group
+from yolo_accel.evaluation.detect import Detections
+from yolo_accel.evaluation.scoring import Scorer, Scores
+from yolo_accel.models.graph import Detector
+
+
+class Validator:
+    def __init__(
+        self,
+        model: Detector,
+        split: Dataset,
+        loader: Loader,
+        group: Group,
+        device: torch.device,
+        micro_batch: int | None,
+    ) -> None:
+        """`model` is copied, so give it before Accelerate has patched its forward."""
+        self.model, self.group = copy.deepcopy(model).to(device), group
+        # Without gradients an image needs far less memory, but a run that has run out of it must shrink here too.
+        self.detections = Detections(loader, model.stride, device, micro_batch and 2 * micro_batch)
+        self.scorer = Scorer(split, model.classes) if group.rank == 0 else None
+
+    def __call__(self, weights: dict[str, Tensor], wants_to_stop: Callable[[], bool]) -> Scores | None:
+        """None, on every rank, if one of them was asked to stop. A resumed run then validates again."""
+        self.model.load_state_dict(weights)
+        found, stopped = [], False
+        for rows in self.detections.of(self.model.folded(), self.group.rank, self.group.ranks):
+            self.group.watch.tick()
+            found.append(rows)
+            if stopped := wants_to_stop():
+                break
+        gathered = self.group.gather(None if stopped else found)
+        if any(share is None for share in gathered):
+            return None
+        self.group.watch.enter("scoring")
+        return self.group.from_first(self.scorer and self.scorer(rows for share in gathered for rows in share))
