@@ -14,7 +14,7 @@ Severity = Literal["refusal", "repair", "warning"]
 
 # kind: (what it is, the remedy)
 _REFUSALS = {
-    "unreadable_labels": ("label files that cannot be read", "Mend or remove each file."),
+    "unreadable_labels": ("files that cannot be read", "Mend or remove each file."),
     "oversized_file": ("files over a size limit", "Split or shrink each one."),
     "not_utf8": ("files that are not UTF-8 text", "Save each file as UTF-8."),
     "bad_row": (
@@ -25,6 +25,7 @@ _REFUSALS = {
         "rows with a sixth column",
         "It may be a confidence, a track or an angle, and may come second or last. Remove it.",
     ),
+    "both_commas": ("rows that seem to use commas both as decimal marks and as separators", "Use points and spaces."),
     "bad_object": ("objects that are incomplete or malformed", "Mend or remove each one."),
     "bad_number": ("boxes with a number that is missing or not finite", "Mend or remove each one."),
     "fractional_class": (
@@ -53,7 +54,7 @@ _REFUSALS = {
     "repeated_id": ("ids that stand for two things", "Give each image and each category an id of its own."),
     "not_found": (
         "splits or files that cannot be found",
-        "Mend the path: it may be relative to the file that holds it.",
+        "Mend the path, which may be relative to its file. With no `val` key, some images are held out.",
     ),
     "bad_names": ("faults in the class names", "Give one name for each id from 0, and a count that agrees."),
     "no_images": ("splits with no readable image", "Check the split's path, and that its images were unpacked."),

@@ -81,12 +81,11 @@ def checked_objects(reading: Reading, draft: Draft, labelled: Labelled) -> tuple
     xywh = np.hstack([inside[:, :2], inside[:, 2:] - inside[:, :2]]).round(6)
     drop("empty_box", (xywh[:, 2:] <= 0).any(axis=1), boxes)
     report("clipped", (np.abs(inside - xyxy) > _ROUNDING).any(axis=1), boxes)
-    outline_area = polygons.areas() * scale[:, :2].prod(axis=1)
-    drop("repeated_box", _repeats([image, category, crowd, *xywh.T, outline_area], keep), boxes)
+    rle = pc.if_else(good_rle, whole(table["rle"]), None)
+    drop("repeated_box", _repeats([image, category, crowd, *xywh.T, polygons.signatures(), rle], keep), boxes)
 
     box_area = xywh[:, 2:].prod(axis=1)
     area = np.where(np.isfinite(area) & (area > 0) & (units == "pixels"), area, box_area)
-    rle = pc.if_else(good_rle, whole(table["rle"]), None)
     masks = pa.StructArray.from_arrays([polygons.scaled(scale[:, :2]), rle], ["polygons", "rle"])
     if reading.options.single_cls:
         classes, category = ["object"], np.zeros_like(category)
@@ -105,10 +104,10 @@ def checked_objects(reading: Reading, draft: Draft, labelled: Labelled) -> tuple
     return classes, pa.StructArray.from_arrays(lists, list(fields))
 
 
-def _repeats(columns: list[np.ndarray], among: np.ndarray) -> np.ndarray:
+def _repeats(columns: list[np.ndarray | pa.Array], among: np.ndarray) -> np.ndarray:
     """Rows that equal an earlier one."""
     rows = np.flatnonzero(among)
-    table = pa.table({str(at): column[rows] for at, column in enumerate(columns)})
+    table = pa.table({str(at): column.take(rows) for at, column in enumerate(columns)})
     first = table.append_column("row", [rows]).group_by(table.column_names).aggregate([("row", "min")])["row_min"]
     repeats = among.copy()
     repeats[first.to_numpy()] = False
@@ -137,11 +136,10 @@ class _Polygons:
         np.fmax.at(bounds[:, 2:], self._owner, np.maximum.reduceat(self._points, self._starts[:-1]))
         return bounds
 
-    def areas(self) -> np.ndarray:
-        following = np.roll(self._points, -1, axis=0)
-        following[self._starts[1:] - 1] = self._points[self._starts[:-1]]
-        cross = self._points[:, 0] * following[:, 1] - self._points[:, 1] * following[:, 0]
-        return np.bincount(self._owner, np.abs(np.add.reduceat(cross, self._starts[:-1])) / 2, self._objects)
+    def signatures(self) -> np.ndarray:
+        """A number for each object that tells different outlines within one box apart."""
+        terms = (self._points[:, 0] + np.pi * self._points[:, 1]) ** 2
+        return np.bincount(self._owner, np.add.reduceat(terms, self._starts[:-1]), self._objects)
 
     def scaled(self, scales: np.ndarray) -> pa.ListArray:
         points = self._points * np.repeat(scales[self._owner], self._counts, axis=0)

@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -88,7 +89,7 @@ def examine(
     own = {name: getattr(options, name) for name in DataOptions.__struct_fields__}
     options = msgspec.structs.replace(DataOptions(**own), data=source, cache="auto")
 
-    def make(disk: Disk, folder: Path) -> Scan:
+    def make(hold_out: bool, disk: Disk, folder: Path) -> Scan:
         reading = Reading(options, disk, folder / "images")
         try:
             if downloaded is None:
@@ -100,8 +101,12 @@ def examine(
             draft = Draft("unknown", [], {}, None, None)
         return scan(reading, draft, hold_out)
 
+    key = (options, downloaded and hub.version(downloaded))
     try:
-        return source, cached_scan((options, hold_out, downloaded and hub.version(downloaded)), report, make)
+        found = cached_scan(key, report, partial(make, True))
+        if found.summary.held_out and not hold_out:  # in every other case, training and `val` share one scan
+            found = cached_scan((key, "whole"), report, partial(make, False))
+        return source, found
     except OSError as error:  # faults in the user's own files have become findings by now
         raise unusable_cache(error) from None
 

@@ -49,7 +49,8 @@ def scan(reading: Reading, draft: Draft, hold_out: bool) -> Scan:
         for split, start in zip(draft.splits.values(), starts, strict=False)
     ]
     labelled = Labelled(pa.concat_tables([LABELS.empty_table(), *labels]), [entry.labels for entry in entries], sizes)
-    _report_backgrounds(reading, entries, labelled)
+    if not reading.findings.refused():  # a refused file would pass for an empty one
+        _report_backgrounds(reading, entries, labelled)
     with np.errstate(all="ignore"):  # refused rows stay in the columns, with their NaNs
         classes, objects = checked_objects(reading, draft, labelled)
     classes = _distinct(reading, classes)
@@ -168,12 +169,14 @@ def _assign_roles(reading: Reading, tables: dict[str, pa.Table], hold_out: bool)
         return origins
     if "train" not in tables:
         first = next(iter(tables))
-        reading.notes.append(f"There is no training split, so `{first}` stands in for it.")
-        tables["train"], origins["train"] = tables.pop(first), origins.pop(first)
+        tables["train"], origins["train"] = tables[first], first
+        if hold_out:
+            reading.notes.append(f"There is no training split, so `{first}` stands in for it.")
+            del tables[first], origins[first]
     if "val" not in tables:
         table, origins["val"] = tables["train"], origins["train"]
         held = _held_out(table)
-        if (not hold_out and len(tables) == 1) or held.all() or not held.any():
+        if (not hold_out and set(origins.values()) == {origins["train"]}) or held.all() or not held.any():
             reading.notes.append(f"There is one split, so validation uses all its {len(table):,} images.")
             tables["val"] = table
         else:

@@ -16,6 +16,9 @@ class Rle(msgspec.Struct):
     counts: str | list[_Pixels]
 
 
+_Mask = list[list[float] | float] | Rle
+
+
 class Annotation(msgspec.Struct, gc=False):
     category_id: Id
     image_id: Id = 0
@@ -23,18 +26,23 @@ class Annotation(msgspec.Struct, gc=False):
     area: float | None = None
     iscrowd: bool | None = None
     difficult: bool | None = None
-    segmentation: list[list[float] | float] | Rle | None = None
+    segmentation: Any = None  # typed apart, since a bad mask need not cost its box
 
     def row(self, image: int, place: int, category: int) -> dict[str, Any]:
         """As a row of `draft.LABELS`."""
-        row = {"image": image, "place": place, "category": category, "box": self.bbox or None}
-        row |= {"area": self.area, "iscrowd": self.iscrowd, "difficult": self.difficult}  # type: ignore[dict-item]
-        if isinstance(self.segmentation, Rle):
-            return row | {"rle": _compressed(self.segmentation), "rle_size": self.segmentation.size}
-        if self.segmentation:
-            parts: list[Any] = [part for part in self.segmentation if isinstance(part, list)]
-            return row | {"polygons": parts or [self.segmentation]}  # some tools leave out the outer list
-        return row
+        flags = {"iscrowd": self.iscrowd, "difficult": self.difficult}
+        row = {"image": image, "place": place, "category": category, "box": self.bbox or None, "area": self.area}
+        return {**row, **flags, **(_mask(self.segmentation) if self.segmentation else {})}
+
+
+def _mask(segmentation: Any) -> dict[str, Any]:
+    try:
+        found = msgspec.convert(segmentation, _Mask, strict=False)
+    except msgspec.ValidationError:
+        return {"rle_size": (0, 0)}
+    if isinstance(found, Rle):
+        return {"rle": _compressed(found), "rle_size": found.size}
+    return {"polygons": [part for part in found if isinstance(part, list)] or [found]}  # the outer list may be left out
 
 
 def _compressed(rle: Rle) -> str | None:

@@ -16,7 +16,6 @@ from yolo_accel.data.readers.annotations import Annotation, Id
 
 _OTHER_TASKS = ("captions", "person_keypoints", "panoptic", "stuff", "image_info")
 _OBJECTS_AT_ONCE = 10_000  # as Python objects, all of COCO's polygons would take gigabytes
-_SPELLINGS = {"train": ("train", "training"), "val": ("val", "valid", "validation"), "test": ("test", "testing")}
 
 
 class _Image(msgspec.Struct):
@@ -62,10 +61,11 @@ def among(reading: Reading, json_files: list[str]) -> list[str]:
 def read_file(reading: Reading, path: str) -> Draft:
     """A training file brings along the validation file that is named like it."""
     folder = Path(path).parent
-    root = str(folder.parent if paths.split_of(folder.name) or "annot" in folder.name.lower() else folder)
+    inner = "annot" in folder.name.lower() or (paths.split_of(folder.name) and not paths.split_of(Path(path).name))
+    root = str(folder.parent if inner else folder)
     files = [path]
     if paths.split_of(below := path[len(root) :]) == "train":
-        siblings = (root + paths.SPLIT_WORD.sub(word, below) for word in _SPELLINGS["val"])
+        siblings = (root + paths.SPLIT_WORD.sub(word, below) for word in paths.SPELLINGS["val"])
         files += [sibling for sibling in siblings if reading.disk.kind(sibling)][:1]
     return read(reading, root, files)
 
@@ -138,7 +138,7 @@ def _read_file(reading: Reading, root: str, path: str, split: str) -> _File:
         for place, raw in enumerate(document.annotations[start : start + _OBJECTS_AT_ONCE], start + 1):
             try:
                 found_object = decoder.decode(raw)
-            except msgspec.DecodeError as error:
+            except (msgspec.DecodeError, RecursionError) as error:
                 reading.findings.add("bad_object", f"{path}, annotation {place}: {error}")
                 continue
             image_id, category_id = str(found_object.image_id), str(found_object.category_id)
@@ -173,7 +173,7 @@ def _image_folders(reading: Reading, root: str, path: str, split: str, names: li
     """The split's own folders come first, since splits often reuse file names."""
     folder, tag = str(Path(path).parent), paths.stem(path).rpartition("_")[2]
     above = [root, f"{root}/images", folder, f"{folder}/images", str(Path(folder).parent)]
-    own = [f"{parent}/{name}" for parent in above for name in (tag, *_SPELLINGS[split])]
+    own = [f"{parent}/{name}" for parent in above for name in (tag, *paths.SPELLINGS[split])]
     places = [f"{base}{below}" for base in (*own, folder, root, above[-1]) for below in ("/images", "/data", "")]
     usual = [place for place in dict.fromkeys(places) if reading.disk.kind(place)]
     if any(map(paths.ImageFinder(reading, usual).find, names)):

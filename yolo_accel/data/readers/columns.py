@@ -180,6 +180,4 @@ def _objects(row: dict[str, Any], columns: _Columns, facts: _Facts) -> list[dict
         if isinstance(masks := found.pop("masks", None), dict):
             rle = masks.get("rle") and {"size": (facts.height, facts.width), "counts": masks["rle"]}
             found["segmentation"] = rle or masks.get("polygons")
-        elif not isinstance(found.get("segmentation"), list | dict) or "bytes" in found["segmentation"]:
-            found.pop("segmentation", None)  # a picture or a text, which is no mask that we read
     return renamed

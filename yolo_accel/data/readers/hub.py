@@ -111,7 +111,8 @@ def of_files(reading: Reading, root: str, files: list[str]) -> dict[str, list[Sh
         *folders, name = path[len(root) + 1 :].split("/")
         parts = [*folders, _SHARD_NUMBER.sub("", paths.stem(name))]
         at = max((at for at, part in enumerate(parts) if paths.split_of(part)), default=len(folders))
-        configs.setdefault("/".join(parts[:at]) or "default", {}).setdefault(parts[at] or "data", []).append(path)
+        own = "/".join(part for part in parts[:at] if part != "data") or "default"
+        configs.setdefault(own, {}).setdefault(parts[at] or "data", []).append(path)
     config = reading.options.data_config
     if len(configs) > 1 and config not in configs:
         raise UserError(f"{root} holds several configurations: {', '.join(configs)}.", "Choose one with --data-config.")

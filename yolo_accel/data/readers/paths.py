@@ -5,7 +5,7 @@
 import os
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TypeVar
 
 from yolo_accel.data import limits
@@ -14,7 +14,14 @@ from yolo_accel.data.images import SUFFIXES
 from yolo_accel.errors import UserError
 
 Source = TypeVar("Source")
-SPLIT_WORD = re.compile(r"(?<![a-z])(train(?:ing|val)?|val(?:id|idation)?|eval|test(?:ing)?)(?:set)?(?![a-z])", re.I)
+SPELLINGS = {
+    "train": ("train", "training"),
+    "val": ("val", "valid", "validate", "validation"),
+    "test": ("test", "testing"),
+}
+SPLIT_WORD = re.compile(
+    r"(?<![a-z])(train(?:ing|val)?|val(?:id|idate|idation)?|eval|test(?:ing)?)(?:set)?(?![a-z])", re.I
+)
 
 
 def split_of(path: str) -> str | None:
@@ -73,10 +80,19 @@ def readings_of(written: str, bases: Iterable[str]) -> list[str]:
 
 def locate(reading: Reading, written: str, bases: list[str], what: str, required: bool = True) -> str | None:
     places = readings_of(written, bases)
+    if split_of(written) == "val":  # a folder is often renamed, and the file left as it was
+        respelt = (readings_of(SPLIT_WORD.sub(_as_val(word), written), bases)[0] for word in SPELLINGS["val"])
+        places = list(dict.fromkeys([*places, *respelt]))
+    # A stray `/` or `../..` must not set off a walk through the whole machine.
+    places = [place for place in places if not bases[-1].startswith(place.rstrip("/") + "/")]
     found = next(filter(reading.disk.kind, places), None)
     if found is None and required:
         reading.findings.add("not_found", "\n    ".join([f"{what} is `{written}`. Tried:", *places]))
     return found
+
+
+def _as_val(word: str) -> Callable[[re.Match[str]], str]:
+    return lambda found: word if split_of(found[0]) == "val" else found[0]
 
 
 def is_image(name: str) -> bool:

@@ -71,7 +71,7 @@ def _description(reading: Reading, root: str, files: list[str]) -> str | None:
 
     def describes(path: str) -> bool:
         try:
-            content = reading.disk.read(path, limits.DESCRIPTION_BYTES)
+            content = reading.disk.read(path, limits.DESCRIPTION_BYTES).replace(b"\0", b"")  # UTF-16 is named later
         except FileFault:
             content = b""
         return Path(path).stem == "data" or bool(_SPLIT_KEY.search(content) and _CLASS_KEY.search(content))
@@ -79,7 +79,10 @@ def _description(reading: Reading, root: str, files: list[str]) -> str | None:
     def rank(path: str) -> tuple[int, bool]:
         return path.count("/"), Path(path).name != "data.yaml"
 
-    found = sorted(filter(describes, files), key=rank)
-    if len(rivals := [path for path in found if rank(path) == rank(found[0])]) > 1:
-        raise UserError(f"{root} holds several data sets.", "\n  ".join(["Give one of these files:", *rivals[:10]]))
+    found = list(filter(describes, files))
+    best = min(map(rank, found), default=None)
+    found = [path for path in found if rank(path) == best]
+    found = [path for path in found if yolo.leads_somewhere(reading, path)] or found
+    if len(found) > 1:
+        raise UserError(f"{root} holds several data sets.", "\n  ".join(["Give one of these files:", *found[:10]]))
     return found[0] if found else None

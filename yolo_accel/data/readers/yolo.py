@@ -21,12 +21,7 @@ _LABEL_FOLDERS = ("labels", "Labels", "label", "annotations")
 
 
 def read_described(reading: Reading, path: str) -> Draft:
-    darknet = path.lower().endswith(".data")
-    description = (read_darknet if darknet else read_yaml)(reading.disk, path)
-    folder = os.path.dirname(path)
-    bases = [folder, os.path.dirname(folder)]
-    if isinstance(root := description.get("path"), str):
-        bases = [*filter(reading.disk.kind, paths.readings_of(root, bases)), *bases]
+    description, bases = _described(reading, path)
     asked = (reading.options.train_split, reading.options.val_split)
     stated = {key: value for key, value in description.items() if paths.SPLIT_WORD.fullmatch(key) or key in asked}
     if not stated:
@@ -36,9 +31,37 @@ def read_described(reading: Reading, path: str) -> Draft:
         places = value if isinstance(value, list) else [value]
         if not all(isinstance(place, str) for place in places):
             raise UserError(f"`{split}` in {path} is not a path or a list of paths.")
-        images[split] = [image for place in places for image in _images_at(reading, split, place, bases, path)]
+        # Roboflow declares all three splits whichever it ships, and no training needs `test`.
+        required = split == "train" or (split == "val" and "roboflow" not in description)
+        located = [paths.locate(reading, place, bases, f"`{split}` in {path}", required) for place in places]
+        reading.notes += [
+            f"{split}: {at or f'{place} is not there'}" for place, at in zip(places, located, strict=True)
+        ]
+        if required or any(located):
+            images[split] = [image for at in located if at for image in _images_at(reading, at, bases, required)]
     names = _names(reading, description, bases, path)
-    return _draft(reading, "darknet" if darknet else "YOLO", images, names, bases[0], "kpt_shape" in description)
+    format = "darknet" if path.lower().endswith(".data") else "YOLO"
+    return _draft(reading, format, images, names, bases[0], keypoints="kpt_shape" in description)
+
+
+def leads_somewhere(reading: Reading, path: str) -> bool:
+    """A trainer's checkout describes many sets that it does not hold."""
+    try:
+        description, bases = _described(reading, path)
+    except FileFault:
+        return True
+    train = description.get("train")
+    return not isinstance(train, str) or bool(paths.locate(reading, train, bases, path, required=False))
+
+
+def _described(reading: Reading, path: str) -> tuple[dict[str, Any], list[str]]:
+    """The file's keys, and the folders that its paths may start from."""
+    description = (read_darknet if path.lower().endswith(".data") else read_yaml)(reading.disk, path)
+    folder = os.path.dirname(path)
+    bases = [folder, os.path.dirname(folder)]
+    if isinstance(root := description.get("path"), str):
+        bases = [*filter(reading.disk.kind, paths.readings_of(root, bases)), *bases]
+    return description, bases
 
 
 def read_folder(reading: Reading, root: str) -> Draft:
@@ -69,16 +92,10 @@ def _draft(
     return Draft(format, names, splits, "cxcywh", "fractions")
 
 
-def _images_at(reading: Reading, split: str, written: str, bases: list[str], origin: str) -> list[str]:
-    place = paths.locate(reading, written, bases, f"`{split}` in {origin}", required=split != "test")
-    if place is None:
-        if split == "test":  # often declared and not shipped, and no training needs it
-            reading.notes.append(f"test: `{written}` is not there, so it is left out.")
-        return []
-    reading.notes.append(f"{split}: {place}")
-    if reading.disk.kind(place) == "file":
-        return [place] if paths.is_image(place) else _listed(reading, place, bases, required=split != "test")
-    return paths.images_below(reading, place)
+def _images_at(reading: Reading, place: str, bases: list[str], required: bool) -> list[str]:
+    if reading.disk.kind(place) == "folder":
+        return paths.images_below(reading, place)
+    return [place] if paths.is_image(place) else _listed(reading, place, bases, required)
 
 
 def _listed(reading: Reading, path: str, bases: list[str], required: bool = True) -> list[str]:
@@ -153,12 +170,12 @@ class _LabelFinder:
 
 def _label_folders(folder: str) -> list[str]:
     """The path with an `images` swapped for `labels`, innermost first; then the folder itself, and `labels` nearby."""
-    parts = folder.split("/")
+    parts, parent = folder.split("/"), os.path.dirname(folder)
     swapped = [
         "/".join([*parts[:at], labels, *parts[at + 1 :]])
         for at in reversed(range(len(parts)))
         if parts[at].lower() in _IMAGE_FOLDERS
         for labels in _LABEL_FOLDERS
     ]
-    nearby = [f"{folder}/labels", "/".join([*parts[:-1], "labels", parts[-1]])]
+    nearby = [f"{folder}/labels", f"{parent}/labels/{parts[-1]}", f"{parent}/labels"]
     return list(dict.fromkeys([*swapped, folder, *nearby]))

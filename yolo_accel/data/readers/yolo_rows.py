@@ -13,6 +13,7 @@ from yolo_accel.data.schema import offsets
 
 _FILES_AT_ONCE = 2048
 _NUMBER = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf)$"
+_BOTH_COMMAS = r"^\d+(,[01],\d+){4,}$"
 _DECIMAL_COMMAS = r"^[-+\d]+(,\d+)?([eE][-+]?\d+)?([\s;]+[-+\d]+(,\d+)?([eE][-+]?\d+)?){4,}[\s;]*$"
 
 
@@ -44,7 +45,7 @@ def _parse(reading: Reading, texts: list[str], entries: list[Entry], first: int,
     files = pc.split_pattern(pa.array(texts, pa.large_string()), "\n")
     image = pc.list_parent_indices(files).to_numpy()
     line = np.arange(len(image)) - files.offsets.to_numpy()[image] + 1
-    rows = pc.utf8_trim(files.flatten(), " \t\xa0\ufeff\x1a,;")
+    rows = pc.utf8_trim(files.flatten(), ' \t\xa0\ufeff\x1a,;"')
     filled = _numpy(pc.and_not(pc.not_equal(rows, ""), pc.starts_with(rows, "#")))
     rows, image, line = rows.filter(filled), image[filled] + first, line[filled]
 
@@ -57,10 +58,11 @@ def _parse(reading: Reading, texts: list[str], entries: list[Entry], first: int,
     if (commas := _numpy(pc.or_(pc.match_substring(rows, ","), pc.match_substring(rows, ";")))).any():
         decimal = _numpy(pc.and_(pc.match_substring(rows, ","), pc.match_substring_regex(rows, _DECIMAL_COMMAS)))
         spaced = pc.replace_substring_regex(
-            pc.if_else(decimal, pc.replace_substring(rows, ",", "."), rows), "[,;]", " "
+            pc.if_else(decimal, pc.replace_substring(rows, ",", "."), rows), '[,;"]', " "
         )
         report("decimal_commas", decimal)
-        report("commas", commas & ~decimal)
+        report("both_commas", both := _numpy(pc.match_substring_regex(rows, _BOTH_COMMAS)))
+        report("commas", commas & ~decimal & ~both)
     fields = pc.utf8_split_whitespace(spaced)
     counts, starts, words = fields.value_lengths().to_numpy(), fields.offsets.to_numpy()[:-1], fields.flatten()
     try:
