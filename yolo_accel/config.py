@@ -43,6 +43,7 @@ class Config(DataOptions, frozen=True, kw_only=True, forbid_unknown_fields=True)
     freeze_bn: Annotated[bool, _model("Keep every BatchNorm's statistics as they are.")] = False
 
     out: Annotated[str | None, _run("The run's folder. Default: a new numbered one under runs/.")] = None
+    number_out: Annotated[bool, _run("If --out is taken, add a number to its name.")] = False
     epochs: Annotated[Count, _run("Passes over the training images.")] = 50
     seed: Annotated[Whole, _run("Decides the first weights, the order of samples and the augmentation.")] = 0
     val_every: Annotated[Whole, _run("Validate every so many epochs, and after the last; 0 for only then.")] = 1
@@ -102,6 +103,7 @@ class Config(DataOptions, frozen=True, kw_only=True, forbid_unknown_fields=True)
     threads: Annotated[Count | None, _machine("Compute threads in a rank. Default: its share of the cores.")] = None
     workers: Annotated[Whole | None, _machine("Image-decoding threads in a rank, capped to its cores.")] = None
     micro_batch: Annotated[Count | None, _machine("Most images that a rank holds at once; the rest accumulate.")] = None
+    passes: Annotated[Count, _machine("Accumulate each step over at least this many passes.")] = 1
     precision: Annotated[
         Literal["fp32", "fp16", "bf16"] | None, _machine("Default: the launcher's, or else the fastest here.")
     ] = None
@@ -162,5 +164,5 @@ def read_recipe(recipe: str | Path) -> dict[str, Any]:
 def as_recipe(config: Config) -> str:
     """The config as YAML. The folder and the time limit belong to one command, so they are left out."""
     settings = msgspec.structs.asdict(config)
-    del settings["out"], settings["time_limit"]
+    del settings["out"], settings["number_out"], settings["time_limit"]
     return yaml.safe_dump(settings, sort_keys=False, allow_unicode=True)

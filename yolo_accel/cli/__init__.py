@@ -5,7 +5,7 @@ import sys
 import typer
 
 import yolo_accel
-from yolo_accel.cli import data, doctor, status, training, val
+from yolo_accel.cli import data, doctor, models, status, training, val
 from yolo_accel.cli.other_flags import translated
 from yolo_accel.distributed.board import Outcome
 from yolo_accel.distributed.launch import find_launch
@@ -21,7 +21,10 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (training.train, training.resume, status.status, val.val, data.check, data.convert, doctor.doctor):
+for command in (
+    *(training.train, training.resume, status.status, val.val),
+    *(data.check, data.convert, models.models, doctor.doctor),
+):
     app.command()(command)
 
 
@@ -52,7 +55,7 @@ def _as_rank(argv: list[str], watch: Watch) -> None:
 
 def _run(argv: list[str], watch: Watch | None = None) -> int | None:
     if argv[0] == "train":
-        argv = ["train", *translated(argv[1:])]
+        argv = ["train", *translated(argv[1:], watch.say if watch else say)]
     try:
         return app(argv, prog_name="yolo-accel", obj=watch, standalone_mode=False)
     except Exception as error:

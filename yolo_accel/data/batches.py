@@ -72,7 +72,7 @@ class Batches:
         plan = draw_plan(self.config, step, self.order.batch_size, self.schedule.mixing(step))
         count = self.order.count(step)
         most_on_a_rank = -(-count // self.ranks)
-        parts = -(-most_on_a_rank // (self.config.micro_batch or most_on_a_rank))
+        parts = max(self.config.passes, -(-most_on_a_rank // (self.config.micro_batch or most_on_a_rank)))
         for rows in np.array_split(np.flatnonzero(self.slots < count), parts):
             yield self._augment(step, plan, rows)
 

@@ -39,7 +39,7 @@ class TimmBackbone(nn.Module):
                 f"timm/{name} gives maps of strides {strides}, and the neck needs {STRIDES}.",
                 "Choose a model with stages, such as a ResNet, a ConvNeXt or a Swin.",
             )
-        # Dropping at random would draw on a generator that is no function of the step, and resume would not be exact.
+        # What is dropped at random would depend on how the batch is split among ranks.
         for module in self.body.modules():
             if isinstance(module, nn.Dropout):
                 module.p = 0.0

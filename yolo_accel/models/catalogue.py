@@ -31,12 +31,12 @@ NAMED = {
 # Hub repository and file
 COCO_WEIGHTS = {f"yolov9{size}": (f"LibreYOLO/LibreYOLO9{size}", f"LibreYOLO9{size}.pt") for size in yolov9.SIZES}
 COCO_WEIGHTS["gelan-c"] = COCO_WEIGHTS["yolov9c"]
-# The weights that users fetch for themselves: a pattern of file names, where they are, and their licence.
-OTHERS_WEIGHTS = (
-    (r"yolov5[nsmlx]6?\.pt", "https://github.com/ultralytics/yolov5/releases", "AGPL"),
-    (r"(gelan|yolov9)-\w(-converted)?\.pt", "https://github.com/WongKinYiu/yolov9/releases", "GPL"),
-    (r"yolov3(-tiny|-spp)?\.weights|darknet53\.conv\.74", "https://pjreddie.com/darknet/yolo/", "public domain"),
-)
+# The files that users fetch for themselves, and where from.
+OTHERS_WEIGHTS = {
+    r"yolov5[nsmlx]6?\.pt": "https://github.com/ultralytics/yolov5/releases (AGPL)",
+    r"(gelan|yolov9)-\w(-converted)?\.pt": "https://github.com/WongKinYiu/yolov9/releases (GPL)",
+    r"yolov3(-tiny|-spp)?\.weights|darknet53\.conv\.74": "https://pjreddie.com/darknet/yolo/ (public domain)",
+}
 _READERS = {".cfg": lambda path: read_cfg(path).architecture, ".yaml": read_yaml, ".yml": read_yaml}
 _DARKNET_WEIGHTS = re.compile(r"\.(weights|backup|conv\.\d+)$")
 
@@ -78,16 +78,26 @@ def read_weights(source: str | Path, model: str | None = None) -> Weights:
     return _read_torch_file(path)
 
 
-def _where_to_get(name: str) -> str:
-    for pattern, address, licence in OTHERS_WEIGHTS:
-        if re.fullmatch(pattern, name):
-            model = name.partition(".")[0]
-            return (
-                f"yolo-accel does not download it. Get it from {address} ({licence}).\nWithout it: "
-                f"`--model {model if model in NAMED else 'MODEL'} --weights none` trains from nothing, "
-                "and `--model yolov9t` starts from MIT-licensed COCO weights."
-            )
-    return "Check the path."
+def weights_origin(name: str) -> str:
+    """Where a built-in model's COCO weights come from."""
+    if name in COCO_WEIGHTS:
+        return f"downloaded from the Hub: {COCO_WEIGHTS[name][0]} (MIT)"
+    file = f"{name}.weights" if NAMED[name] in _DARKNET else f"{name.removesuffix('u')}.pt"
+    return f"fetch {file}{', for the body,' * name.endswith('u')} from {_published_at(file)}"
+
+
+def _published_at(file: str) -> str | None:
+    return next((place for pattern, place in OTHERS_WEIGHTS.items() if re.fullmatch(pattern, file)), None)
+
+
+def _where_to_get(file: str) -> str:
+    if (place := _published_at(file)) is None:
+        return "Check the path."
+    model = name if (name := file.partition(".")[0]) in NAMED else "MODEL"
+    return (
+        f"yolo-accel does not download it. Get it from {place}.\nWithout it, `--model {model} --weights none` trains "
+        "from nothing, and `--model yolov9t` starts from MIT-licensed COCO weights."
+    )
 
 
 def _network_of(path: Path, model: str | None) -> Network:

@@ -19,6 +19,7 @@ from yolo_accel.runs.status import Status
 LOCAL = {"out", "data", "devices", "workers", "threads", "cache"}
 CHANGEABLE = LOCAL | {
     *("epochs", "patience", "val_every", "save_every_steps", "keep_every", "time_limit", "tracker"),
+    *("number_out", "passes"),
     *("processes", "micro_batch", "precision", "cuda_graphs", "deterministic", "stall_timeout", "max_restarts"),
 }
 
@@ -38,17 +39,16 @@ def claim_run(given: Mapping[str, Any], resume: bool, holder: ProcessId) -> Clai
     """`given` holds only the options that the user set."""
     given = {key: _anchored(key, value) for key, value in given.items()}
     config = validated(given)
-    run = Run(Path(config.out).resolve()) if config.out else None
+    run = Run(Path(config.out).resolve()) if config.out else _newest() if resume else None
     try:
         if run and resume and run.exists():
             config = _continued(run, given)
             run.lease.claim(holder)
             return Claim(run, config, is_new=False)
-        if resume and not run:
-            raise UserError("--resume needs the run's folder.", "Add --out RUN, or use `yolo-accel resume RUN`.")
         if config.data is None:
             raise UserError("No data was given.", "Add --data DATA, or try `yolo-accel train demo`.")
-        run = run or _numbered()
+        if run is None or config.number_out:
+            run = _numbered(run)
         _require_free(run)
         run.path.mkdir(parents=True, exist_ok=True)
         run.lease.claim(holder)
@@ -65,10 +65,19 @@ def _anchored(key: str, value: Any) -> Any:
     return str(Path(value).resolve()) if is_path and (key != "model" or Path(value).is_file()) else value
 
 
-def _numbered() -> Run:
-    for number in itertools.count(1):
+def _newest() -> Run:
+    statuses = [path for path in Path("runs").rglob("status.json") if Run(path.parent).exists()]
+    if not statuses:
+        raise UserError("--resume needs the run's folder.", "Add --out RUN, or use `yolo-accel resume RUN`.")
+    return Run(max(statuses, key=lambda path: path.stat().st_mtime).parent.resolve())
+
+
+def _numbered(wanted: Run | None) -> Run:
+    """runs/train1, runs/train2 and so on; or exp, exp2 and so on."""
+    first, stem = (wanted.path, wanted.path) if wanted else (Path("runs/train1"), Path("runs/train"))
+    for path in itertools.chain([first], (Path(f"{stem}{number}") for number in itertools.count(2))):
         with suppress(FileExistsError):
-            (path := Path("runs", f"train{number}")).mkdir(parents=True)
+            path.mkdir(parents=True)
             break
     return Run(path.resolve())
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from accelerate import Accelerator
 from torch import Tensor
+from torch.utils._pytree import tree_leaves
 
 from yolo_accel.config import Config
 from yolo_accel.data.batches import Batch
@@ -156,7 +157,7 @@ class Learner:
             self.tail.losses.add_(terms.detach())
             self.tail.normaliser.add_(normaliser)
         else:  # the other ranks wait for this one in every shared BatchNorm
-            terms = torch.stack([part.sum() for part in output if getattr(part, "requires_grad", False)])
+            terms = torch.stack([part.sum() for part in tree_leaves(output) if part.requires_grad])
         self.accelerator.backward(terms.sum() / self._stand_in)
         # All at once: left to itself, autograd would add each gradient with a kernel of its own.
         pairs = [

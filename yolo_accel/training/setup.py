@@ -107,7 +107,7 @@ def set_up(given: Mapping[str, Any], claim: Claim | None, watch: Watch) -> Train
         raise UserError(
             f"The run is already past epoch {config.epochs}.", f"Give --epochs {progress.epoch + 1} or more."
         )
-    on_a_rank = -(-min(config.batch_size, schedule.order.images) // group.ranks)
+    on_a_rank = -(-min(config.batch_size, schedule.order.images) // (group.ranks * config.passes))
     job = replace(job, micro_batch=min(config.micro_batch or on_a_rank, on_a_rank))
     watch.describe(job)
 
