@@ -73,6 +73,16 @@ def test_an_imagefolder_says_which_images_its_metadata_leaves_out(tmp_path):
     assert_clean(load(tmp_path), unlisted_image=1)
 
 
+def test_one_metadata_file_may_serve_every_split(tmp_path):
+    parts = {split: write_imagefolder(tmp_path) / split / "metadata.jsonl" for split in SET}
+    rows = [path.read_text().replace('"file_name": "', f'"file_name": "{split}/') for split, path in parts.items()]
+    write(tmp_path / "metadata.jsonl", "".join(rows))
+    for path in parts.values():
+        path.unlink()
+    expected = {split: {f"{split}/{name}": found for name, found in SET[split].items()} for split in SET}
+    assert records(load(tmp_path)) == expected
+
+
 def test_a_repository_of_several_configurations_asks_for_one(tmp_path):
     write_parquet(tmp_path / "full")
     write_parquet(tmp_path / "mini", {"train": as_datasets()["validation"]})

@@ -67,7 +67,7 @@ def test_a_large_photo_shrinks_to_what_a_full_decode_would_give():
 
 
 @pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP", "BMP", "TIFF"])
-def test_the_scan_and_the_decoder_agree_on_every_truncation(format, capfd):
+def test_the_scan_and_the_decoder_agree_on_every_truncation(format):
     def accepts(read, content):
         try:
             return read(content, "cut") is not None
@@ -79,6 +79,21 @@ def test_the_scan_and_the_decoder_agree_on_every_truncation(format, capfd):
         assert accepts(measure, cut) == accepts(decode, cut)
     assert not accepts(measure, content[: len(content) * 3 // 4])
     assert accepts(measure, content + b"a trailer, as phones add")
+
+
+def test_a_jpeg_header_is_read_past_thumbnails_and_never_raises_anything_else():
+    thumbnail = picture("small", (8, 8))
+    photo = picture("photo", progressive=True, comment=thumbnail)
+    assert measure(photo, "photo") == (80, 40)
+    random, outcomes = np.random.default_rng(0), set()
+    for _ in range(300):
+        content = np.frombuffer(picture("photo"), np.uint8).copy()
+        content[random.integers(2, 180, 3)] = random.choice([0, 1, 0xC0, 0xE1, 0xFF], 3)
+        try:
+            outcomes.add(measure(content.tobytes(), "edited") == (80, 40))
+        except UnreadableImage:
+            outcomes.add("refused")
+    assert outcomes == {True, False, "refused"}
 
 
 def test_truncated_and_empty_images_are_named_and_left_out(tmp_path):

@@ -104,7 +104,7 @@ def test_a_second_start_scans_nothing_and_any_edit_is_seen(tmp_path, cache_folde
     assert load(root).classes == ["cat", "fox"]
 
 
-@pytest.mark.parametrize("pattern", ["index.json", "*.arrow", "images/*"])
+@pytest.mark.parametrize("pattern", ["index.json", "tables/*", "images/*"])
 def test_a_damaged_cache_is_made_again(tmp_path, monkeypatch, pattern):
     monkeypatch.setenv("YOLO_ACCEL_CACHE", str(tmp_path / "cache"))
     root = WRITERS["parquet"](tmp_path / "pets")
@@ -150,11 +150,13 @@ def test_one_process_scans_while_another_waits_and_reports_progress(tmp_path, mo
             if len(calls) == 2:
                 if killed:
                     other.kill()
-                theirs.extend([other.communicate()[0], set((tmp_path / "cache").rglob("*.arrow"))])
+                theirs.extend([other.communicate()[0], stamps(tmp_path / "cache")])
 
         assert_clean(load_data(DataOptions(data=str(root)), progress=progress))
     if not killed:
-        assert theirs == ["False\n", set((tmp_path / "cache").rglob("*.arrow"))]
+        output, written = theirs
+        (index,) = (tmp_path / "cache").rglob("index.json")
+        assert (output, written[index]) == ("False\n", stamps(tmp_path / "cache")[index])
     assert threading.active_count() <= threads
 
 

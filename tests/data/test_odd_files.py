@@ -147,6 +147,10 @@ def crowded_coco(boxes):
     return json.dumps(document | {"annotations": document["annotations"][:1] * boxes})
 
 
+def crowded_metadata():
+    return json.dumps({"file_name": "a.jpg", "objects": {"bbox": [[1, 2, 3, 4]] * 20_001, "label": [0] * 20_001}})
+
+
 ALIASES = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [{f'*a{n - 1}, ' * 9}]\n" for n in range(1, 12))
 ENTITIES = '<!DOCTYPE a [<!ENTITY e0 "x">' + "".join(f'<!ENTITY e{n} "{f"&e{n - 1};" * 9}">' for n in range(1, 12))
 PAST_LIMITS = {
@@ -159,6 +163,8 @@ PAST_LIMITS = {
     "gigapixels": ("yolo", "train/images/a.jpg", lambda: png_that_claims(60_000, 60_000), "250,000,000 pixels"),
     "a million rows": ("yolo", "train/labels/a.txt", lambda: "0 .5 .5 .1 .1\n" * 10**6, "limit of 20,000 boxes"),
     "many objects": ("coco", TEXT_FILES[5][1], lambda: crowded_coco(20_001), "limit of 20,000 boxes"),
+    "many rows": ("yolo", "train/labels/a.txt", lambda: "0 .5 .5 .1 .1\n" * 20_001, "limit of 20,000 boxes"),
+    "a long row": ("imagefolder", "train/metadata.jsonl", crowded_metadata, "limit of 20,000 boxes"),
     "deep folders": ("yolo", "train/images/" + "x/" * 40 + "a.jpg", str, "limit of 32 folders"),
 }
 

@@ -137,17 +137,18 @@ def test_names_and_paths_need_not_be_ascii(tmp_path):
     [
         ("names:\n  1: dog\n  0: cat", ["cat", "dog"]),
         ("names: {'1': dog, '0': cat}", ["cat", "dog"]),
-        ("names: pets.names", ["cat", "dog"]),
+        ("names: meta/pets.names", ["cat", "dog"]),
         ("names: [no, 01, null, 1.0]", ["no", "01", "null", "1.0"]),
         (
             "names: {" + ", ".join(f"'{at}': n{at}" for at in sorted(range(11), key=str)) + "}",
             [f"n{i}" for i in range(11)],
         ),
+        ("nc: 3", ["0", "1", "2"]),
         ("names: [cat, cat]", ["cat (0)", "cat (1)"]),
     ],
 )
 def test_names_are_text_in_the_order_of_their_ids(root, names, expected):
-    write(root / "pets.names", "cat\ndog\n\n")
+    write(root / "meta/pets.names", "cat\ndog\n\n")
     edit(root / "data.yaml", f"nc: 2\n{NAMES}", names)
     assert load(root).classes == expected
 

@@ -15,7 +15,8 @@ from yolo_accel.errors import UserError
 Progress = Callable[[int, int], object]
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-_CHUNK = 64
+_CHUNK = 32
+_THREADS = 8  # more than the cores, since the slow case is a slow disk
 
 
 class FileFault(UserError):
@@ -110,7 +111,7 @@ class Disk:
         """`map`, in threads, with progress. The items may be a part of a larger job, of which `before` are done."""
         chunks = [items[start : start + _CHUNK] for start in range(0, len(items), _CHUNK)]
         results: list[Result] = []
-        pool = ThreadPoolExecutor(min(8, os.cpu_count() or 1), "scan")
+        pool = ThreadPoolExecutor(_THREADS, "scan")
         try:
             for done in pool.map(lambda chunk: [work(item) for item in chunk], chunks):
                 results += done

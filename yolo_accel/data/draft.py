@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import pyarrow as pa
-import xxhash
 
 from yolo_accel.data.disk import Disk
 from yolo_accel.data.findings import Findings
@@ -66,14 +65,6 @@ class Reading:
     scratch: Path  # in the cache, for images that have no file of their own
     findings: Findings = field(default_factory=Findings)
     notes: list[str] = field(default_factory=list)
-
-    def keep(self, content: bytes) -> str:
-        """Give an image a file. Its content names it, so a run that is reading the file never sees it change."""
-        path = self.scratch / xxhash.xxh3_128_hexdigest(content)
-        if not path.exists() or path.stat().st_size != len(content):
-            self.scratch.mkdir(exist_ok=True)
-            path.write_bytes(content)
-        return str(path)
 
 
 def labels_from_rows(rows: list[dict[str, Any]]) -> pa.Table:

@@ -1,6 +1,8 @@
 """The one decoder: scanning, training, validation and prediction all see an image through it."""
 
 import io
+import re
+import struct
 import warnings
 from contextlib import suppress
 from pathlib import Path
@@ -10,7 +12,6 @@ import cv2
 import numpy as np
 from PIL import Image, ImageFile
 from PIL.BmpImagePlugin import BmpImageFile
-from PIL.JpegImagePlugin import JpegImageFile
 from PIL.PngImagePlugin import PngImageFile
 from PIL.TiffImagePlugin import TiffImageFile
 from PIL.WebPImagePlugin import WebPImageFile
@@ -19,7 +20,10 @@ from yolo_accel.data import limits
 
 SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".webp", ".bmp", ".tif", ".tiff")
 # Used directly because `Image.open` has a pixel limit of its own, which is global and below real photos.
-_HEADER_READERS = (JpegImageFile, PngImageFile, WebPImageFile, BmpImageFile, TiffImageFile)
+_HEADER_READERS = (PngImageFile, WebPImageFile, BmpImageFile, TiffImageFile)
+_JPEG_START = b"\xff\xd8"
+_JPEG_SEGMENT = re.compile(rb"\xff([\xc0-\xcf\xda-\xfe])(..)", re.S)  # a marker and a length
+_JPEG_FRAMES = b"\xc0\xc1\xc2\xc3\xc5\xc6\xc7\xc9\xca\xcb\xcd\xce\xcf"  # the first three are in common use
 _REDUCED = {8: cv2.IMREAD_REDUCED_COLOR_8, 4: cv2.IMREAD_REDUCED_COLOR_4, 2: cv2.IMREAD_REDUCED_COLOR_2}
 _ORIENTATION_TAG = 0x0112
 _FLIPS = {2: 1, 3: -1, 4: 0, 6: 1, 7: -1, 8: 0}  # OpenCV's flip code by EXIF orientation, after any transposition
@@ -43,7 +47,7 @@ class OversizedImage(UnreadableImage):
 class _Header(NamedTuple):
     size: tuple[int, int]  # upright width and height
     orientation: int
-    file: ImageFile.ImageFile
+    looks_whole: bool
 
 
 def read_bytes(path: str | Path) -> bytes:
@@ -58,7 +62,7 @@ def decode(content: bytes, name: str, long_side: int | None = None) -> np.ndarra
     header = _header(content, name)
     shrink = max(header.size) / long_side if long_side else 1
     flag = cv2.IMREAD_COLOR
-    if header.file.format == "JPEG":
+    if content.startswith(_JPEG_START):
         flag = next((reduced for factor, reduced in _REDUCED.items() if factor <= shrink), flag)
     pixels = None
     with suppress(cv2.error):
@@ -80,35 +84,56 @@ def decode(content: bytes, name: str, long_side: int | None = None) -> np.ndarra
 def measure(content: bytes, name: str) -> tuple[int, int]:
     """The upright width and height of an image that `decode` will accept. It decodes only where there is doubt."""
     header = _header(content, name)
-    if not _looks_whole(header.file, content):
+    if not header.looks_whole:
         decode(content, name, long_side=32)
     return header.size
 
 
-def _looks_whole(file: ImageFile.ImageFile, content: bytes) -> bool:
-    if file.format == "PNG":
-        with suppress(Exception):
-            file.verify()  # every chunk's checksum
-            return content.endswith(b"IEND\xaeB`\x82")
-    return file.format == "JPEG" and content.endswith(b"\xff\xd9")
-
-
 def _header(content: bytes, name: str) -> _Header:
-    for reader in _HEADER_READERS:
-        try:
-            file = reader(io.BytesIO(content))
-            break
-        except Exception:  # Pillow's readers raise many kinds on bytes that are not theirs
-            continue
-    else:
+    header = _jpeg_header(content) if content.startswith(_JPEG_START) else _other_header(content)
+    if header is None or 0 in header.size:
         raise UnreadableImage(name, "not a whole JPEG, PNG, WebP, BMP or TIFF image" if content else "an empty file")
-    width, height = file.size
+    width, height = header.size
     if width * height > limits.PIXELS:
         raise OversizedImage(name, f"{width} x {height} is over the limit of {limits.PIXELS:,} pixels")
-    orientation = 1
-    if "exif" in file.info:  # never a TIFF, which both libraries turn upright by themselves
+    return header._replace(size=(height, width)) if header.orientation >= 5 else header
+
+
+def _jpeg_header(content: bytes) -> _Header | None:
+    """Pillow parses every table on the way to the size, which took half of a scan's time."""
+    at, exif = len(_JPEG_START), b""
+    while segment := _JPEG_SEGMENT.search(content, at):
+        marker, body = segment[1], segment.end()
+        at = body - 2 + max(2, int.from_bytes(segment[2]))
+        if marker == b"\xe1" and not exif and content.startswith(b"Exif", body):
+            exif = content[body:at]
+        elif marker in _JPEG_FRAMES and body + 5 <= len(content):
+            bits, height, width = struct.unpack_from(">BHH", content, body)
+            whole = bits == 8 and marker in _JPEG_FRAMES[:3] and content.endswith(b"\xff\xd9")
+            return _Header((width, height), _orientation(exif), whole)
+    return None
+
+
+def _other_header(content: bytes) -> _Header | None:
+    for reader in _HEADER_READERS:
+        with suppress(Exception):  # Pillow's readers raise many kinds on bytes that are not theirs
+            file = reader(io.BytesIO(content))
+            # A TIFF has no `exif` here, and both libraries turn it upright by themselves.
+            return _Header(file.size, _orientation(file.info.get("exif", b"")), _whole_png(file, content))
+    return None
+
+
+def _whole_png(file: ImageFile.ImageFile, content: bytes) -> bool:
+    with suppress(Exception):
+        file.verify()  # every chunk's checksum
+        return file.format == "PNG" and content.endswith(b"IEND\xaeB`\x82")
+    return False
+
+
+def _orientation(exif: bytes) -> int:
+    if exif:
         with suppress(Exception):
-            exif = Image.Exif()
-            exif.load(file.info["exif"])
-            orientation = exif[_ORIENTATION_TAG] if exif.get(_ORIENTATION_TAG) in range(1, 9) else 1
-    return _Header((height, width) if orientation >= 5 else (width, height), orientation, file)
+            tags = Image.Exif()
+            tags.load(exif)
+            return tags[_ORIENTATION_TAG] if tags.get(_ORIENTATION_TAG) in range(1, 9) else 1
+    return 1

@@ -82,7 +82,11 @@ def checked_objects(reading: Reading, draft: Draft, labelled: Labelled) -> tuple
     drop("empty_box", (xywh[:, 2:] <= 0).any(axis=1), boxes)
     report("clipped", (np.abs(inside - xyxy) > _ROUNDING).any(axis=1), boxes)
     rle = pc.if_else(good_rle, whole(table["rle"]), None)
-    drop("repeated_box", _repeats([image, category, crowd, *xywh.T, polygons.signatures(), rle], keep), boxes)
+    _, alike, uses = np.unique(
+        image + (xywh * np.sqrt([2, 3, 5, 7])).sum(axis=1), return_inverse=True, return_counts=True
+    )
+    suspects = keep & (uses[alike] > 1)  # comparing every row in full would double the memory
+    drop("repeated_box", _repeats([image, category, crowd, *xywh.T, polygons.signatures(), rle], suspects), boxes)
 
     box_area = xywh[:, 2:].prod(axis=1)
     area = np.where(np.isfinite(area) & (area > 0) & (units == "pixels"), area, box_area)

@@ -83,7 +83,14 @@ def examine(
 ) -> tuple[str, Scan]:
     """The data's source and its scan, in which refusals are listed and not raised."""
     report = progress or (lambda done, total: None)
-    source = _source(options.data) if dataset is None else str(hub.store(dataset, report))
+    try:
+        source = _source(options.data) if dataset is None else str(hub.store(dataset, report))
+        return source, _scanned(source, options, report, hold_out)
+    except OSError as error:  # faults in the user's own files have become findings by now
+        raise unusable_cache(error) from None
+
+
+def _scanned(source: str, options: DataOptions, report: Progress, hold_out: bool) -> Scan:
     downloaded = None if source == "demo" or Path(source).is_absolute() else hub.download(source, options, report)
     # Ranks pass their whole config, and only what bears on reading may tell two scans apart.
     own = {name: getattr(options, name) for name in DataOptions.__struct_fields__}
@@ -102,13 +109,10 @@ def examine(
         return scan(reading, draft, hold_out)
 
     key = (options, downloaded and hub.version(downloaded))
-    try:
-        found = cached_scan(key, report, partial(make, True))
-        if found.summary.held_out and not hold_out:  # in every other case, training and `val` share one scan
-            found = cached_scan((key, "whole"), report, partial(make, False))
-        return source, found
-    except OSError as error:  # faults in the user's own files have become findings by now
-        raise unusable_cache(error) from None
+    found = cached_scan(key, report, partial(make, True))
+    if found.summary.held_out and not hold_out:  # in every other case, training and `val` share one scan
+        return cached_scan((key, "whole"), report, partial(make, False))
+    return found
 
 
 def _source(data: str | None) -> str:

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 import platformdirs
+import xxhash
 
 from yolo_accel.errors import UserError
 
@@ -15,6 +16,15 @@ def cache_folder() -> Path:
     except OSError as error:
         raise unusable_cache(error) from None
     return folder
+
+
+def keep(folder: Path, content: bytes | memoryview) -> Path:
+    """Store bytes under a name made from them, so that a run that is reading the file never sees it change."""
+    path = folder / xxhash.xxh3_128_hexdigest(content)
+    if not path.exists() or path.stat().st_size != len(content):
+        folder.mkdir(exist_ok=True)
+        path.write_bytes(content)
+    return path
 
 
 def unusable_cache(error: OSError) -> UserError:

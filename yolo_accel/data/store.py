@@ -2,7 +2,6 @@
 
 import json
 import time
-import uuid
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -13,7 +12,7 @@ import xxhash
 from filelock import FileLock, Timeout
 
 from yolo_accel.data.disk import Disk, Progress, Seen
-from yolo_accel.data.places import cache_folder
+from yolo_accel.data.places import cache_folder, keep
 from yolo_accel.data.scan import Scan, Summary
 
 _POLL_SECONDS = 0.2
@@ -77,21 +76,26 @@ def _if_fresh(folder: Path, progress: Progress) -> Scan | None:
 
 
 def _opened(folder: Path, index: dict) -> Scan:
-    tables = {name: pa.ipc.open_file(pa.memory_map(str(folder / file))).read_all() for name, file in index["tables"]}
+    files = {name: pa.memory_map(str(folder / "tables" / file)) for name, file in index["tables"]}
+    tables = {name: pa.ipc.open_file(file).read_all() for name, file in files.items()}
     return Scan(msgspec.convert(index["summary"], Summary), tables)
 
 
 def _write(folder: Path, scan: Scan, seen: Seen) -> dict:
-    """Tables get new names and the index is renamed into place, so a reader sees one whole scan or another."""
-    old = list(folder.glob("*.arrow"))
-    files = {name: f"{name}-{uuid.uuid4().hex}.arrow" for name in scan.tables}
+    """Tables are named by content and the index is renamed into place, so a reader sees one whole scan or another.
+
+    A table that comes out the same is left alone: on NFS, a run on another host may have it mapped.
+    """
+    files = {}
     for name, table in scan.tables.items():
-        with pa.ipc.new_file(str(folder / files[name]), table.schema) as writer:
+        sink = pa.BufferOutputStream()
+        with pa.ipc.new_file(sink, table.schema) as writer:
             writer.write_table(table)
+        files[name] = keep(folder / "tables", memoryview(sink.getvalue())).name
     index = {"summary": msgspec.to_builtins(scan.summary), "tables": list(files.items()), "seen": seen}
     (folder / "index.partial").write_text(json.dumps(index))
     (folder / "index.partial").replace(folder / "index.json")
-    for path in old:
+    for path in [path for path in (folder / "tables").glob("*") if path.name not in files.values()]:
         with suppress(OSError):  # Windows keeps a file that another run has mapped
             path.unlink()
     return index

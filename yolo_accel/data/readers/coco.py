@@ -132,7 +132,7 @@ def _read_file(reading: Reading, root: str, path: str, split: str) -> _File:
             reading.findings.add("repeated_id", f"{path}: category id {category.id}")
 
     decoder = msgspec.json.Decoder(Annotation, strict=False)
-    tables = [LABELS.empty_table()]
+    tables, boxes = [LABELS.empty_table()], [0] * len(entries)
     for start in range(0, len(document.annotations), _OBJECTS_AT_ONCE):
         rows = []
         for place, raw in enumerate(document.annotations[start : start + _OBJECTS_AT_ONCE], start + 1):
@@ -148,6 +148,9 @@ def _read_file(reading: Reading, root: str, path: str, split: str) -> _File:
                 reading.findings.add("orphan_label", f"{path}, annotation {place}: image id {image_id}")
             elif (index := image_at[image_id]) is not None:
                 rows.append(found_object.row(index, place, category_at[category_id]))
+                boxes[index] += 1
+                if boxes[index] > limits.BOXES_IN_AN_IMAGE:  # at once, for there may be millions more
+                    raise FileFault(path, f"image id {image_id}", "too_many_boxes")
         tables.append(labels_from_rows(rows))
         reading.disk.progress(start + len(rows), len(document.annotations))
     labels = pa.concat_tables(tables)

@@ -7,7 +7,10 @@ import msgspec
 import pyarrow as pa
 from datasets import ClassLabel, Image
 
+from yolo_accel.data import limits
+from yolo_accel.data.disk import FileFault
 from yolo_accel.data.draft import LABELS, Draft, Entry, Reading, Split, labels_from_rows
+from yolo_accel.data.places import keep
 from yolo_accel.data.readers import paths
 from yolo_accel.data.readers.annotations import Annotation, Id
 from yolo_accel.data.readers.hub import Shard
@@ -132,11 +135,14 @@ def _read_shard(
             cell = row.get(columns.image)
             cell = {"path": cell} if isinstance(cell, str) else {"bytes": cell} if isinstance(cell, bytes) else cell
             picture = msgspec.convert(cell or {}, _Picture)
-            objects = msgspec.convert(_objects(row, columns, facts), list[Annotation], strict=False)
+            objects = msgspec.convert(_objects(row, columns, facts, where), list[Annotation], strict=False)
+        except FileFault as fault:
+            reading.findings.add(fault.kind, fault.cause)
+            continue
         except (msgspec.ValidationError, ValueError) as error:
             reading.findings.add("bad_object", f"{where}: {error}")
             continue
-        path = reading.keep(picture.content) if picture.content else finder.find(picture.path or "")
+        path = str(keep(reading.scratch, picture.content)) if picture.content else finder.find(picture.path or "")
         if not path:
             reading.findings.add("missing_image", f"{where}: {picture.path}")
             continue
@@ -163,12 +169,14 @@ def _report_unlisted(reading: Reading, shards: list[Shard], splits: dict[str, Sp
     reading.findings.add_all("unlisted_image", sorted(there - listed), str)
 
 
-def _objects(row: dict[str, Any], columns: _Columns, facts: _Facts) -> list[dict[str, Any]]:
+def _objects(row: dict[str, Any], columns: _Columns, facts: _Facts, where: str) -> list[dict[str, Any]]:
     """With COCO's keys, from a dict of lists or a list of dicts."""
     keys = _CARRIED | {columns.box: "bbox", columns.category: "category_id"}
     objects = (row.get(columns.group) if columns.group else row) or []
+    boxes = (objects.get(columns.box) or []) if isinstance(objects, dict) else objects
+    if isinstance(boxes, list) and len(boxes) > limits.BOXES_IN_AN_IMAGE:
+        raise FileFault(where, f"{len(boxes):,} boxes", "too_many_boxes")
     if isinstance(objects, dict):
-        boxes = objects.get(columns.box) or []
         lists = {key: values for key in keys if isinstance(values := objects.get(key), list)}
         if not isinstance(boxes, list) or len(boxes) != len(lists.get(columns.category, [])):
             raise ValueError(f"`{columns.box}` and `{columns.category}` are not lists of one length")

@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 
 from yolo_accel.data.draft import Draft, Entry, Reading, Split, labels_from_rows
+from yolo_accel.data.places import keep
 
 SIDE = 128
 IMAGES = {"train": 512, "val": 96}
@@ -33,7 +34,7 @@ def read(reading: Reading) -> Draft:
         entries, rows = [], []
         for index in range(count):
             pixels, objects = _picture(np.random.default_rng([seed, index]))
-            path = reading.keep(cv2.imencode(".png", pixels)[1].tobytes())
+            path = str(keep(reading.scratch, cv2.imencode(".png", pixels)[1].tobytes()))
             entries.append(Entry(path, "demo", f"{name}_{index:03}.png", id=index + 1, embedded=True))
             rows += [{"image": index, "place": place, **shape} for place, shape in enumerate(objects, 1)]
             reading.disk.progress(index + 1, count)

@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future, wait
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from threading import Thread
 from typing import Any, NamedTuple
@@ -75,14 +76,14 @@ def store(dataset: Dataset | Mapping[str, Dataset], progress: Progress) -> Path:
     folder.mkdir(parents=True, exist_ok=True)
     for name, split in splits.items():
         if not (path := folder / f"{name}-00000-of-00001.parquet").exists():
-            with tempfile.TemporaryDirectory(dir=folder, prefix=".") as partial:
+            with tempfile.TemporaryDirectory(dir=folder, prefix=".") as scratch:
                 schema = split.features.arrow_schema
                 schema = schema.with_metadata({**schema.metadata, b"folder": os.fsencode(Path.cwd())})
-                with pq.ParquetWriter(Path(partial, "rows"), schema) as writer:
+                with pq.ParquetWriter(Path(scratch, "rows"), schema) as writer:
                     for done, batch in enumerate(split.with_format("arrow").iter(_ROWS_AT_ONCE)):
                         writer.write_table(batch.cast(schema))
                         progress(done * _ROWS_AT_ONCE, len(split))
-                Path(partial, "rows").replace(path)
+                Path(scratch, "rows").replace(path)
     return folder
 
 
@@ -117,10 +118,21 @@ def of_files(reading: Reading, root: str, files: list[str]) -> dict[str, list[Sh
     if len(configs) > 1 and config not in configs:
         raise UserError(f"{root} holds several configurations: {', '.join(configs)}.", "Choose one with --data-config.")
     splits = configs.get(config or "") or next(iter(configs.values()))
-    return {
+    shards = {
         split: [(_parquet if path.lower().endswith(".parquet") else _json_lines)(reading, path) for path in found]
         for split, found in splits.items()
     }
+    return _by_image_folder(shards["metadata"][0]) if files == [f"{root}/metadata.jsonl"] else shards
+
+
+def _by_image_folder(shard: Shard) -> dict[str, list[Shard]]:
+    """One metadata file may serve all the splits' folders."""
+    splits = [paths.split_of(str(row.get("file_name")).rpartition("/")[0]) or "other" for row in shard.rows()]
+
+    def rows_of(name: str) -> list[dict[str, Any]]:
+        return [row if split == name else {} for row, split in zip(shard.rows(), splits, strict=True)]
+
+    return {name: [shard._replace(rows=partial(rows_of, name))] for name in sorted(set(splits)) if any(rows_of(name))}
 
 
 def _parquet(reading: Reading, path: str) -> Shard:

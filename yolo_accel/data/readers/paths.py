@@ -43,6 +43,8 @@ def choose_splits(reading: Reading, found: Mapping[str, Source]) -> dict[str, So
         alike = [own for own in found if split_of(own) == role and own not in asked.values()]
         if name or alike:
             chosen[role] = name or min(alike, key=lambda own: (len(own), own))
+    if not found:
+        return {}
     if not chosen and len(found) == 1:
         chosen["train"] = next(iter(found))
     if not chosen or ("train" not in chosen and any(not split_of(own) for own in found.keys() - chosen.values())):

@@ -51,7 +51,7 @@ def read(reading: Reading, root: str, xml_files: list[str]) -> Draft:
     # Other folders hold masks and illustrations, which are no background images.
     folders = {os.path.dirname(image) for image in annotations}
     images = [image for image in images if os.path.dirname(image) in folders]
-    found = _image_sets(reading, root, images) or paths.by_folder(root, images) or {"train": []}
+    found = _image_sets(reading, root, images) or paths.by_folder(root, images)
     classes = sorted(names)
     chosen = paths.choose_splits(reading, found)
     splits = {split: _split(members, annotations, classes) for split, members in chosen.items()}

@@ -41,7 +41,10 @@ def read_described(reading: Reading, path: str) -> Draft:
             images[split] = [image for at in located if at for image in _images_at(reading, at, bases, required)]
     names = _names(reading, description, bases, path)
     format = "darknet" if path.lower().endswith(".data") else "YOLO"
-    return _draft(reading, format, images, names, bases[0], keypoints="kpt_shape" in description)
+    draft = _draft(reading, format, images, names, bases[0], keypoints="kpt_shape" in description)
+    if "nc" in description:
+        draft.classes = _counted(reading, draft.classes, str(description["nc"]).removesuffix(".0"), path)
+    return draft
 
 
 def leads_somewhere(reading: Reading, path: str) -> bool:
@@ -105,7 +108,7 @@ def _listed(reading: Reading, path: str, bases: list[str], required: bool = True
 
 
 def _names(reading: Reading, description: dict[str, Any], bases: list[str], origin: str) -> list[str] | None:
-    names, count = description.get("names"), description.get("nc")
+    names = description.get("names")
     if isinstance(names, str):
         file = paths.locate(reading, names, bases, f"`names` in {origin}")
         names = _lines(reading, file, limits.DESCRIPTION_BYTES) if file else None
@@ -118,7 +121,14 @@ def _names(reading: Reading, description: dict[str, Any], bases: list[str], orig
     if names is not None and not all(isinstance(name, str) for name in names):
         reading.findings.add("bad_names", f"{origin}: a name is a list or a mapping; put it in quotes")
         return None
-    if names is not None and count is not None and str(count).removesuffix(".0") != str(len(names)):
+    return names
+
+
+def _counted(reading: Reading, names: list[str] | None, count: str, origin: str) -> list[str] | None:
+    """Hold the names to the stated count, which alone gives classes that are called by their ids."""
+    if names is None:
+        return list(map(str, range(int(count)))) if count.isdecimal() and float(count) <= limits.CLASSES else None
+    if count != str(len(names)):
         reading.findings.add("bad_names", f"{origin}: `nc` or `classes` is {count}, but there are {len(names)} names")
     return names
 
