@@ -79,7 +79,7 @@ def write_yaml(path, description):
     return path
 
 
-def write_checkpoint(path, model, description, head_parts=None, **entries):
+def write_checkpoint(path, model, /, description, head_parts=None, under="model", **entries):
     """A pickle of whole half-precision modules, of classes from a package that the reader does not have."""
     package = types.ModuleType("their_models")
     for name in ("Model", "Block"):
@@ -103,7 +103,7 @@ def write_checkpoint(path, model, description, head_parts=None, **entries):
     whole.model = nn.Sequential(*map(foreign, model.layers), head)
     whole.yaml, whole.names = description, dict(enumerate(model.classes))
     with mock.patch.dict(sys.modules, their_models=package):
-        torch.save({"model": whole.half(), "ema": None} | entries, path)
+        torch.save({"ema": None, under: whole.half()} | entries, path)
     model.float()  # it shares the modules, so it now holds the rounded numbers too
     return path
 

@@ -43,6 +43,12 @@ def test_a_checkpoint_brings_its_refitted_anchors_names_and_size(tmp_path):
     assert all(map(torch.equal, predictions(weights.model()), predictions(model)))
 
 
+def test_the_averaged_weights_are_preferred(tmp_path):
+    averaged, raw = detector("yolov5n"), torch.nn.Linear(2, 2)
+    path = write_checkpoint(tmp_path / "last.pt", averaged, yolov5_description(), under="ema", model=raw)
+    assert all(map(torch.equal, predictions(read_weights(path).model()), predictions(averaged)))
+
+
 def test_a_dual_heads_main_half_is_imported(tmp_path):
     rows = [[-1, 1, "Conv", [16, 3, 2]], [-1, 1, "AConv", [16]], [-1, 1, "RepNCSPELAN4", [16, 16, 8, 2]]]
     description = small_description(rows, [1, 2], ("DualDDetect", ["nc"]), activation="nn.ReLU()")

@@ -89,14 +89,16 @@ def test_a_bom_and_crlf_change_nothing(tmp_path):
 
 def test_the_cfg_is_found_where_darknet_keeps_it_or_is_given(tmp_path):
     write_pair(tmp_path)
-    for folder in ("backup", "cfg"):
+    for folder in ("backup", "cfg", "data"):
         (tmp_path / folder).mkdir()
+    (tmp_path / "data" / "obj.names").write_text("cat\ndog")
+    (tmp_path / "data" / "other.names").write_text("one\ntwo\nthree")
     weights = (tmp_path / "mine.weights").rename(tmp_path / "backup" / "mine_final.weights")
     with pytest.raises(UserError, match="does not say what model"):
         read_weights(weights)
     assert read_weights(weights, str(tmp_path / "mine.cfg")).model().stride == 2
     (tmp_path / "mine.cfg").rename(tmp_path / "cfg" / "mine.cfg")
-    assert read_weights(weights).model().stride == 2
+    assert read_weights(weights).model().classes == ["cat", "dog"]
 
 
 def test_a_backbone_starts_training_and_cannot_predict(tmp_path):

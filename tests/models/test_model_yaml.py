@@ -52,6 +52,18 @@ def test_older_layers_a_transformer_and_outputs_from_p2_to_p6(tmp_path):
     assert_same_predictions(predictions(model.folded()), predictions(model))
 
 
+def test_a_transformer_under_the_anchor_head_takes_no_images_and_bf16(tmp_path):
+    """With shared BatchNorm, a rank that has no image still goes forward and back."""
+    model = built(tmp_path, yolov5_description("C3TR"))
+    for count in (0, 2):
+        model.zero_grad()
+        with torch.autocast("cpu", torch.bfloat16):
+            levels = model(torch.rand(count, 3, 64, 64))
+        sum(level.logits.sum() for level in levels).backward()
+        assert {level.logits.dtype for level in levels} == {torch.float32}
+        assert all(parameter.grad.isfinite().all() for parameter in model.head.parameters())
+
+
 def test_the_stride_is_the_bodys_where_that_is_coarser_than_the_heads(tmp_path):
     model = built(tmp_path, small_description([*[DOWN] * 4, [-1, 1, "nn.Upsample", [None, 2, "nearest"]]], [4]))
     assert (model.head.strides, model.stride) == ([8], 16)

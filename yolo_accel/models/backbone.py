@@ -26,14 +26,13 @@ class TimmBackbone(nn.Module):
         try:
             config: Any = timm.get_pretrained_cfg(name)
             any_size: dict[str, Any] = {"strict_img_size": False} if config.fixed_input_size else {}
-            self.body: Any = timm.create_model(
-                name, pretrained, features_only=True, out_indices=(-3, -2, -1), **any_size
-            )
+            body: Any = timm.create_model(name, pretrained, features_only=True, out_indices=(-3, -2, -1), **any_size)
         except (RuntimeError, AssertionError, IndexError, TypeError) as error:
             if pretrained:  # it has been built without weights before, so the download is at fault
                 raise
             raise UserError(f"timm/{name} cannot be a backbone: {error}", "Try timm/resnet18.a1_in1k.") from None
-        strides = tuple(self.body.feature_info.reduction())
+        self.body = body
+        strides = tuple(body.feature_info.reduction())
         if strides != STRIDES:
             raise UserError(
                 f"timm/{name} gives maps of strides {strides}, and the neck needs {STRIDES}.",

@@ -18,6 +18,7 @@ ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
     "relu": partial(nn.ReLU, inplace=True),
     "hardswish": nn.Hardswish,
     "mish": nn.Mish,
+    "logistic": nn.Sigmoid,
     "linear": nn.Identity,
 }
 NORM_EPSILON = 1e-3

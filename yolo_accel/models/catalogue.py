@@ -1,5 +1,6 @@
 """From what a user types, a model's name or a path, to an architecture or to weights."""
 
+import os
 import re
 from pathlib import Path, PureWindowsPath
 
@@ -71,6 +72,8 @@ def read_weights(source: str | Path, model: str | None = None) -> Weights:
         path = saved[0]
     if not path.is_file():
         raise UserError(f"There is no weights file or run at {path}.", _where_to_get(path.name))
+    if not os.access(path, os.R_OK):
+        raise UserError(f"You may not read {path}.", "Check its permissions.")
     if path.suffix == ".safetensors":
         return read_safetensors(path)
     if _DARKNET_WEIGHTS.search(path.name):

@@ -113,7 +113,7 @@ class Detector(nn.Module):
         for module in list(model.modules()):
             if isinstance(module, blocks.Conv | blocks.RepConv):
                 module.fold()
-        return model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        return model.to(memory_format=torch.channels_last)
 
     def _inputs(self, index: int, outputs: dict[int, Any]) -> Any:
         inputs = [outputs[source] for source in self.sources[index]]

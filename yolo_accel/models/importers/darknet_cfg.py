@@ -176,7 +176,7 @@ def _sections(path: Path) -> list[tuple[str, Any]]:
 
 def _check_output(place: str, previous: Any, yolo: _Yolo) -> None:
     """The number of filters is not checked: it follows the data's classes."""
-    activation = "logistic" if yolo.new_coords else "linear"
+    activation: Activation = "logistic" if yolo.new_coords else "linear"
     if previous != _Convolutional(
         filters=getattr(previous, "filters", 1), pad=getattr(previous, "pad", False), activation=activation
     ):

@@ -57,9 +57,10 @@ def _numbers(path: Path) -> torch.Tensor:
 
 
 def _class_names(path: Path, count: int) -> list[str]:
-    """From the .names file of the same name, or else the only one beside it that is long enough and no longer."""
+    """From the .names file of the same name, or else the only one nearby that lists so many classes."""
     own = path.with_suffix(".names")
-    files = [own] if own.is_file() else path.parent.glob("[!.]*.names")
+    nearby = (path.parent, path.parent / "data", path.parent / ".." / "data")
+    files = {own} if own.is_file() else {file.resolve() for folder in nearby for file in folder.glob("[!.]*.names")}
     lists = [[line.strip() for line in read_text(file).splitlines() if line.strip()] for file in files]
     fitting = [names for names in lists if len(names) == count]
     return fitting[0] if len(fitting) == 1 else [f"class{index}" for index in range(count)]
