@@ -43,7 +43,7 @@ def test_classes_are_matched_by_name_and_each_split_keeps_its_own_ids(tmp_path):
             image["id"] = images(image["id"])
         for at, found in enumerate(document["annotations"]):
             found.update(id=at, image_id=images(found["image_id"]), category_id=classes[found["category_id"]])
-            found["iscrowd"] = False
+            found["iscrowd"] = False if split == "train" else 0.0
             del found["area" if at % 2 else "iscrowd"]
 
     data = load(write_coco(tmp_path, renumber))

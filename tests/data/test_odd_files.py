@@ -58,6 +58,12 @@ def test_labels_saved_by_a_spreadsheet_are_read(tmp_path, rows):
     assert records(load(tmp_path)) == SET
 
 
+@pytest.mark.parametrize(("format", "file"), [pair for pair in TEXT_FILES if "labels" not in pair[1]])
+def test_a_file_that_a_failed_copy_left_empty_is_not_overlooked(tmp_path, format, file):
+    write(WRITERS[format](tmp_path) / file, "")
+    assert re.search(f"{file}|no readable image|have no name", refusal(tmp_path))
+
+
 @pytest.fixture
 def root(tmp_path, monkeypatch):
     """Deep enough that no random `../` or `~` leads out of the test's own folder."""

@@ -34,6 +34,11 @@ def test_what_tools_write_makes_no_difference(root, old, new):
     assert_clean(load(root))
 
 
+def test_a_class_that_is_spelt_two_ways_is_reported(root):
+    edit(root / "Annotations/b.xml", "dog", "Dog")
+    assert "kept apart: 1 ('Dog' and 'dog')" in load(root).notes[0]
+
+
 def test_masks_and_lists_for_other_tasks_are_not_data(root):
     write(root / "SegmentationClass/a.png", picture("mask", format="PNG"))
     write(root / "ImageSets/Main/cat_train.txt", "a 1\nb -1\n")

@@ -88,6 +88,7 @@ _WARNINGS = {
     "empty_label_file": "images labelled as having no objects, taken as background",
     "shared_stem": "images that share a stem, and so a label file",
     "declared_size": "images whose declared size is not their upright size, which is used",
+    "similar_names": "class names that differ only in case, spacing or punctuation, kept apart",
     "leakage": "images that are in two splits (leakage)",
     "absent_from_val": "classes with no objects in validation",
     "absent_from_train": "classes with no objects in training",

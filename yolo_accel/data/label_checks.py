@@ -63,7 +63,7 @@ def checked_objects(reading: Reading, draft: Draft, labelled: Labelled) -> tuple
     boxes[~boxed] = polygons.bounds()[~boxed]
     drop("bad_number", ~np.isfinite(boxes.sum(axis=1)), boxes)
     if (reading.options.box_units or draft.units) == "fractions":
-        drop("pixels", (np.abs(boxes) > LARGEST_FRACTION).any(axis=1), boxes)
+        drop("pixels", np.abs(boxes).max(axis=1) > LARGEST_FRACTION, boxes)
     has_rle = table["rle_size"].is_valid().to_numpy()
     good_rle = has_rle & table["rle"].is_valid().to_numpy()
     good_rle[has_rle] &= (

@@ -1,7 +1,9 @@
 """From a reader's draft to checked splits: measures the images, repairs the labels, and compares the splits."""
 
 import os
-from collections import Counter
+import re
+import unicodedata
+from collections import Counter, defaultdict
 from itertools import combinations
 from typing import NamedTuple
 
@@ -53,6 +55,7 @@ def scan(reading: Reading, draft: Draft, hold_out: bool) -> Scan:
         _report_backgrounds(reading, entries, labelled)
     with np.errstate(all="ignore"):  # refused rows stay in the columns, with their NaNs
         classes, objects = checked_objects(reading, draft, labelled)
+    _report_similar(reading, classes)
     classes = _distinct(reading, classes)
 
     tables, category_ids = {}, {}
@@ -107,6 +110,14 @@ def _report_backgrounds(reading: Reading, entries: list[Entry], labelled: Labell
     bare = np.bincount(labelled.table["image"].to_numpy(), minlength=len(entries)) == 0
     for at in np.flatnonzero(bare & (labelled.sizes[:, 0] > 0)):
         reading.findings.add("empty_label_file" if entries[at].labels else "no_label_file", entries[at].shown)
+
+
+def _report_similar(reading: Reading, classes: list[str]) -> None:
+    spellings = defaultdict(set)
+    for name in classes:
+        spellings[re.sub(r"[\s._-]", "", unicodedata.normalize("NFKC", name).casefold())].add(name)
+    similar = [sorted(names) for names in spellings.values() if len(names) > 1]
+    reading.findings.add_all("similar_names", similar, lambda names: " and ".join(map(repr, names)))
 
 
 def _distinct(reading: Reading, classes: list[str]) -> list[str]:

@@ -24,13 +24,13 @@ class Annotation(msgspec.Struct, gc=False):
     image_id: Id = 0
     bbox: list[float] | None = None
     area: float | None = None
-    iscrowd: bool | None = None
-    difficult: bool | None = None
+    iscrowd: bool | float | None = None
+    difficult: bool | float | None = None
     segmentation: Any = None  # typed apart, since a bad mask need not cost its box
 
     def row(self, image: int, place: int, category: int) -> dict[str, Any]:
         """As a row of `draft.LABELS`."""
-        flags = {"iscrowd": self.iscrowd, "difficult": self.difficult}
+        flags = {"iscrowd": bool(self.iscrowd), "difficult": bool(self.difficult)}
         row = {"image": image, "place": place, "category": category, "box": self.bbox or None, "area": self.area}
         return {**row, **flags, **(_mask(self.segmentation) if self.segmentation else {})}
 

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from itertools import compress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -55,7 +56,10 @@ def among(reading: Reading, json_files: list[str]) -> list[str]:
         return b'"images"' in content and b'"annotations"' in content
 
     for_boxes = [path for path in json_files if not Path(path).name.startswith(_OTHER_TASKS)] or json_files
-    return [path for path, found in zip(for_boxes, reading.disk.each(is_coco, for_boxes), strict=True) if found]
+    # A file that is named like one of them is taken too, so that a damaged split is refused and not overlooked.
+    patterns = [paths.SPLIT_WORD.sub("*", path) for path in for_boxes]
+    wanted = set(compress(patterns, reading.disk.each(is_coco, for_boxes)))
+    return [path for path, pattern in zip(for_boxes, patterns, strict=True) if pattern in wanted]
 
 
 def read_file(reading: Reading, path: str) -> Draft:

@@ -81,7 +81,7 @@ def read(reading: Reading, format: str, found: Mapping[str, list[Shard]]) -> Dra
 
 
 def _columns(reading: Reading, shard: Shard, required: bool) -> _Columns | None:
-    """None for a test split that has no labels."""
+    """None for a file with no rows, and for a test split with no labels."""
     options = reading.options
     fields: dict[str, Any] = {}  # by dotted name
     for row in [shard.features] if shard.features else shard.rows():
@@ -102,7 +102,7 @@ def _columns(reading: Reading, shard: Shard, required: bool) -> _Columns | None:
         return found[0]
 
     boxes = [name for usual in _BOX for name in fields if name.rpartition(".")[2] == usual]
-    if not required and not boxes and options.box_column not in fields:
+    if not fields or not (required or boxes or options.box_column in fields):
         return None
     images = [name for name in _IMAGE if name in fields]
     images = [name for name, kind in fields.items() if isinstance(kind, Image) and "." not in name] + images

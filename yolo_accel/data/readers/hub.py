@@ -157,7 +157,7 @@ def _parquet(reading: Reading, path: str) -> Shard:
 def _json_lines(reading: Reading, path: str) -> Shard:
     """An imagefolder's metadata. Blank and refused lines become empty rows, so that rows count as lines do."""
     rows = []
-    for number, line in enumerate(reading.disk.text(path, limits.INDEX_BYTES).split("\n"), 1):
+    for number, line in enumerate(re.split(r"\r\n?|\n", reading.disk.text(path, limits.INDEX_BYTES)), 1):
         try:
             rows.append(msgspec.json.decode(line, type=dict) if line.strip() else {})
         except (msgspec.DecodeError, RecursionError) as error:

@@ -11,6 +11,7 @@ from yolo_accel.errors import UserError
 
 FORMS = "a folder, a data.yaml, a COCO json, a darknet .data, a Parquet file, a Hub id, or `demo`"
 _DESCRIPTIONS = (".yaml", ".yml", ".data")
+_USUAL_NAMES = ("data.yaml", "data.yml", "obj.data")
 _TABLES = (".parquet", ".jsonl")
 _SPLIT_KEY = re.compile(rb"""\b(train|val|valid|validation)["']?\s*[:=]""")
 _CLASS_KEY = re.compile(rb"""\b(names|nc)["']?\s*[:=]""")
@@ -74,7 +75,7 @@ def _description(reading: Reading, root: str, files: list[str]) -> str | None:
             content = reading.disk.read(path, limits.DESCRIPTION_BYTES).replace(b"\0", b"")  # UTF-16 is named later
         except FileFault:
             content = b""
-        return Path(path).stem == "data" or bool(_SPLIT_KEY.search(content) and _CLASS_KEY.search(content))
+        return Path(path).name in _USUAL_NAMES or bool(_SPLIT_KEY.search(content) and _CLASS_KEY.search(content))
 
     def rank(path: str) -> tuple[int, bool]:
         return path.count("/"), Path(path).name != "data.yaml"

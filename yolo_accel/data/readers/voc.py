@@ -77,7 +77,7 @@ def _nearest(xml: str, images: list[str]) -> list[str]:
 
 def _image_sets(reading: Reading, root: str, images: list[str]) -> dict[str, list[str]]:
     """The splits that ImageSets/Main lists. VOC2007 and VOC2012 may lie side by side, each with its own."""
-    found = defaultdict(list)
+    found: dict[str, list[str]] = defaultdict(list)
     for folder, files in reading.disk.walk(root):
         base, marker, below = folder.rpartition("/ImageSets")
         if not marker or below not in ("", "/Main"):
@@ -86,9 +86,10 @@ def _image_sets(reading: Reading, root: str, images: list[str]) -> dict[str, lis
         asked = (reading.options.train_split, reading.options.val_split)
         for name in map(paths.stem, (file for file in files if file.endswith(".txt"))):
             if paths.SPLIT_WORD.fullmatch(name) or name in asked or name == "default":
+                members = found[name]  # an empty list is an empty split, not an absent one
                 for line in reading.disk.lines(f"{folder}/{name}.txt", limits.INDEX_BYTES):
                     if image := by_stem.get(line) or by_stem.get(paths.stem(line.replace("\\", "/"))):
-                        found[name].append(image)
+                        members.append(image)
                     else:
                         reading.findings.add("missing_image", f"{folder}/{name}.txt: {line}")
     return found
