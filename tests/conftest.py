@@ -2,6 +2,10 @@ import os
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
+
+from tests.harness import tiny
+from tests.harness.jobs import CLI, MODULE, Job
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -19,3 +23,66 @@ def assets():
     if "YOLO_ACCEL_TEST_ASSETS" not in os.environ:
         pytest.skip("YOLO_ACCEL_TEST_ASSETS does not name the folder of real data")
     return Path(os.environ["YOLO_ACCEL_TEST_ASSETS"]).resolve()
+
+
+@pytest.fixture(scope="session")
+def shared_folder(tmp_path_factory):
+    """One folder for all of pytest-xdist's workers."""
+    base = tmp_path_factory.getbasetemp()
+    return base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+
+
+@pytest.fixture(scope="session")
+def tiny_data(tmp_path_factory):
+    return tiny.write_data(tmp_path_factory.mktemp("tiny"))
+
+
+@pytest.fixture(scope="session")
+def tiny_options(tiny_data, tmp_path_factory):
+    return tiny.options(tiny_data, tiny.write_weights(tmp_path_factory.mktemp("weights") / "tiny.safetensors"))
+
+
+@pytest.fixture
+def run(tmp_path):
+    return tmp_path / "run"
+
+
+@pytest.fixture
+def start(tmp_path):
+    """Starts a command. Whatever a failed test leaves running is ended."""
+    jobs = []
+
+    def start(*command, **settings):
+        jobs.append(Job(command, tmp_path, **settings))
+        return jobs[-1]
+
+    yield start
+    for job in jobs:
+        job.kill()
+
+
+@pytest.fixture
+def train(start, tiny_options, run):
+    """Starts the tiny run: by default as `yolo-accel train`, or else `under` a launcher."""
+
+    def train(*options, under=None, **settings):
+        program = [*under, *MODULE] if under else [*CLI, "train"]
+        return start(*program, *tiny_options, "--out", run, *options, **settings)
+
+    return train
+
+
+@pytest.fixture(scope="session")
+def undisturbed(tiny_options, shared_folder):
+    """The folder of the tiny run on so many processes, with nothing done to it."""
+
+    def undisturbed(processes, *options):
+        run = shared_folder / "_".join(map(str, ["undisturbed", processes, *options]))
+        with FileLock(f"{run}.lock"):
+            if not run.exists():
+                Job(
+                    [*CLI, "train", *tiny_options, "--processes", processes, "--out", run, *options], shared_folder
+                ).finish()
+        return run
+
+    return undisturbed

@@ -48,7 +48,9 @@ class Config(DataOptions, frozen=True, kw_only=True, forbid_unknown_fields=True)
     seed: Annotated[Whole, _run("Decides the first weights, the order of samples and the augmentation.")] = 0
     val_every: Annotated[Whole, _run("Validate every so many epochs, and after the last; 0 for only then.")] = 1
     patience: Annotated[Whole, _run("Stop after this many epochs without a better AP; 0 for never.")] = 0
-    save_every_steps: Annotated[Count | None, _run("Save by steps. Default: about once a minute.")] = None
+    save_every_steps: Annotated[Whole | None, _run("Save by steps; 0 for only at the end. Default: by time.")] = (
+        None
+    )
     keep_every: Annotated[Whole, _run("Also keep the weights of every so many epochs; 0 for none.")] = 0
     time_limit: Annotated[Amount | None, _run("Save and stop after this many seconds.")] = None
     tracker: Annotated[str | None, _run("An Accelerate tracker class to log to, as `module:Class`.")] = None

@@ -1,5 +1,7 @@
 """The life of one rank, whatever has launched it."""
 
+import gc
+import logging
 import shlex
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
@@ -33,9 +35,13 @@ def run_rank(given: Mapping[str, Any], resume: bool, watch: Watch) -> Outcome:
     select_devices(config.devices)
 
     # Only now: importing torch takes seconds, and most mistakes have been found without it.
+    gc.disable()  # these imports make a million objects that never become garbage
     from yolo_accel.loop import train
     from yolo_accel.training.setup import set_up
 
+    gc.freeze()
+    gc.enable()
+    logging.getLogger("timm").setLevel(logging.ERROR)  # it warns of the classifier that a backbone leaves out
     training = set_up(given, claim, watch)
     is_complete = train(training)
     training.display.bar.close()
@@ -66,7 +72,8 @@ def _results(training: "Training") -> str:
     best = progress.history[progress.best_epoch - 1]
     lines = [
         f"Finished {progress.epoch} epochs in {duration(training.saver.elapsed_s)}{early}.",
-        f"Best: AP {best['ap']:.3f}, AP50 {best['ap50']:.3f}, after epoch {best['epoch']}, in {run.path / 'weights/best.safetensors'}",
+        f"Best: AP {best['ap']:.3f}, AP50 {best['ap50']:.3f}, after epoch {best['epoch']}",
+        f"Weights: {run.path / 'weights/best.safetensors'}",
         f"Scores by class: yolo-accel val {shlex.quote(str(run.path))} --data {shlex.quote(str(config.data))}",
     ]
     if config.data == "demo":

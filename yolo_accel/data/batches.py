@@ -14,8 +14,8 @@ from yolo_accel.data.augment.boxes import move_boxes
 from yolo_accel.data.augment.pixels import recolour, render
 from yolo_accel.data.augment.plan import EMPTY, HISTORY, Plan, View, draw_plan, in_pixels
 from yolo_accel.data.loader import Loader
+from yolo_accel.data.schedule import Schedule
 from yolo_accel.objects import Objects
-from yolo_accel.schedule import Schedule
 
 FEWEST_OBJECT_ROWS = 32
 _NO_TARGETS = (np.zeros((0, 4), np.float32), np.zeros(0, np.int64))

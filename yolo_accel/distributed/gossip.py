@@ -9,6 +9,7 @@ import threading
 import time
 from contextlib import suppress
 from datetime import timedelta
+from typing import Any
 
 import msgspec
 
@@ -64,7 +65,7 @@ class Gossip:
             with suppress(OSError, RuntimeError):
                 socket.create_connection(address, timeout=5).close()  # the store would print a page for each failure
                 connection = TCPStore(*address, timeout=timedelta(seconds=5), wait_for_workers=False)
-                store = PrefixStore(f"yolo-accel/monitors/{self.launch.attempt}", connection)
+                store: Any = PrefixStore(f"yolo-accel/monitors/{self.launch.attempt}", connection)
                 store.append("nodes", f"{self.launch.first_here} ")
                 while True:
                     store.set(str(self.launch.first_here), msgspec.json.encode(self._own).decode())

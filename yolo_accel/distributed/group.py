@@ -19,7 +19,7 @@ NEVER = timedelta(days=7)  # the deadlines are the watchdog's, which can name a 
 
 
 def join(launch: Launch, device: torch.device) -> None:
-    """Start the group that Accelerate then adopts. Its own start would meet the last attempt's addresses in the store."""
+    """Start the group that Accelerate then adopts. Its own would find the last attempt's addresses in the store."""
     os.environ.setdefault("TORCH_FR_BUFFER_SIZE", "2000")
     # NCCL refuses two ranks on one GPU.
     use_nccl = device.type == "cuda" and launch.ranks_here <= torch.cuda.device_count()

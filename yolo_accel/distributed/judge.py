@@ -49,10 +49,10 @@ class Judge:
             return diagnosis.of_stop(
                 (stopping or views)[0], "Stopped at once. The steps since the last checkpoint are lost."
             )
-        if not told and stopping and any(view.host and view.phase in BEFORE_TRAINING for view in views):
-            # A launcher also stops the ranks when one of them has died. Give that news a moment to arrive.
-            if self._unchanged_for("stopping", True, now) > 0.7:
-                return diagnosis.of_stop(stopping[0], "Stopped before training began.")
+        is_early = any(view.host and view.phase in BEFORE_TRAINING for view in views)
+        # A launcher also stops the ranks when one of them has died. That news gets a moment to arrive.
+        if stopping and is_early and not told and self._unchanged_for("stopping", True, now) > 0.7:
+            return diagnosis.of_stop(stopping[0], "Stopped before training began.")
         return None
 
     def stalled(self, views: Sequence[View], now: float, timeout: float) -> Stall | None:
@@ -61,7 +61,7 @@ class Judge:
         silent = {view.rank: self._unchanged_for(("life", view.rank), (view.beats, view.cpu_s), now) for view in views}
 
         def stall(finding: Finding, seconds: float, limit: float, is_fault: bool = True) -> Stall:
-            return Stall(finding, is_fault, abort=0 < timeout and limit <= seconds)
+            return Stall(finding, is_fault, abort=timeout > 0 and limit <= seconds)
 
         known = [view for view in views if view.host and view.reachable]
         frozen = [view for view in known if silent[view.rank] >= report_after]

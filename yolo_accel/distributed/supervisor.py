@@ -81,7 +81,8 @@ def _attempt(command: list[str], launch: Launch, asked: list[int]) -> Ending | N
     give_up = None
     while child.poll() is None:
         has_ranks = board.attempt.folder.exists()
-        if give_up is None and (board.attempt.read("ending", Ending) or asked.count(signal.SIGINT) > 1):
+        ending = board.attempt.read("ending", Ending)
+        if give_up is None and (ending is not None or asked.count(signal.SIGINT) > 1):
             give_up = time.monotonic() + TEARDOWN + 2
         if (asked and not has_ranks) or (give_up and time.monotonic() > give_up):
             _kill_tree(child.pid)

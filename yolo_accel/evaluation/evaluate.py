@@ -63,6 +63,6 @@ def require_fitting_size(imgsz: int, model: Detector) -> None:
     stride = model.stride
     if imgsz % stride or imgsz < 2 * stride:
         raise UserError(
-            f"imgsz is {imgsz}, but {model.architecture.name} needs a multiple of its stride, {stride}, from {2 * stride}.",
+            f"imgsz is {imgsz}, but it must be a multiple of the model's stride, {stride}, and at least {2 * stride}.",
             f"Try --imgsz {max(2, round(imgsz / stride)) * stride}.",
         )

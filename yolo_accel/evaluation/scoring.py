@@ -56,7 +56,7 @@ class Scorer:
         evaluation.accumulate()
         evaluation.summary_lines()
         summary = {name: float(x) if x >= 0 else None for name, x in zip(SUMMARY, evaluation.stats, strict=True)}
-        precision = np.asarray(evaluation.eval["precision"])[..., 0, -1]  # [overlap, recall, class]
+        precision = np.asarray((evaluation.eval or {})["precision"])[..., 0, -1]  # [overlap, recall, class]
         classes = [
             ClassScore(name, count, float(curves.mean()), float(curves[0].mean()))
             if count

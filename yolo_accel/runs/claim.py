@@ -107,6 +107,8 @@ def _continued(run: Run, given: Mapping[str, Any]) -> Config:
     config = validated(asdict(recorded) | {key: value for key, value in asked.items() if key in CHANGEABLE})
     if status.state == "finished" and config.epochs <= recorded.epochs:
         raise AlreadyFinished(f"{run.path} has finished. To train it further, give --epochs above {recorded.epochs}.")
+    if "data" not in asked and Path(str(config.data)).is_absolute() and not Path(str(config.data)).exists():
+        raise UserError(f"The run's data is no longer at {config.data}.", "Say where it is now, with --data DATA.")
     return config
 
 

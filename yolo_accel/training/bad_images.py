@@ -1,4 +1,4 @@
-"""Images that have gone or been damaged since the scan. A few are left blank; many mean that something else is wrong."""
+"""Images that have gone or been damaged since the scan. A few are left blank, and many stop the run."""
 
 from yolo_accel.data.images import UnreadableImage
 from yolo_accel.distributed.watch import Watch

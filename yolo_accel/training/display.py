@@ -5,8 +5,8 @@ from typing import Any
 
 from tqdm import tqdm
 
+from yolo_accel.data.schedule import Schedule
 from yolo_accel.distributed.watch import Watch
-from yolo_accel.schedule import Schedule
 from yolo_accel.training.progress import Progress
 
 LINE_EVERY = 60.0  # seconds, within an epoch

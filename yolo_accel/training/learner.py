@@ -10,11 +10,11 @@ from torch.utils._pytree import tree_leaves
 
 from yolo_accel.config import Config
 from yolo_accel.data.batches import Batch
+from yolo_accel.data.schedule import Schedule
 from yolo_accel.distributed.group import Group
 from yolo_accel.losses.choose import loss_for
 from yolo_accel.models.graph import Detector
 from yolo_accel.objects import Objects
-from yolo_accel.schedule import Schedule
 from yolo_accel.training.graphs import Replayed
 from yolo_accel.training.optimizers import make_optimizer
 from yolo_accel.training.parameters import FlatParameters, freeze
@@ -63,7 +63,7 @@ class Learner:
 
             model = convert_sync_batchnorm(model)
         # With evaluation_mode, Accelerate adds autocast and leaves out the DDP wrapper.
-        self.model = accelerator.prepare_model(model.to(memory_format=torch.channels_last), evaluation_mode=True)  # type: ignore[call-overload]
+        self.model = accelerator.prepare_model(model.to(memory_format=torch.channels_last), evaluation_mode=True)
         freeze(self.model, config.freeze, config.freeze_bn)
         self.loss = loss_for(self.model, config)
         self.flat = FlatParameters(self.model, pretrained)

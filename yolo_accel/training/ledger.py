@@ -96,10 +96,10 @@ class Ledger:
                 "non_finite",
                 f"{self.progress.skipped_in_a_row} steps in a row were not finite, up to step {step}."
                 f" Rank {first}'s samples in that step: {names}.",
-                "Look at those samples. If they are sound, start a run with a lower --lr, or resume with --precision fp32.",
+                "If those samples are sound, resume with --precision fp32, or start again with a lower --lr.",
             )
         if ranks:
-            cause = f"Step {step} was skipped on all ranks: the loss, a gradient or a statistic was not finite on rank {first}."
+            cause = f"All ranks skipped step {step}: a loss, gradient or statistic was not finite on rank {first}."
             self.group.watch.incident("non_finite", f"{cause} Its samples: {names}.")
 
     def _event(self) -> torch.cuda.Event | None:

@@ -60,7 +60,8 @@ def fitted(config: Config, given: Mapping[str, Any], group: Group, device: torch
         and (config.processes, config.threads) != (group.ranks, threads)
     ):
         watch.say(
-            f"The run had {config.processes} process(es) of {config.threads} thread(s), and now has {group.ranks} of {threads}."
+            f"The run had {config.processes} process(es) of {config.threads} thread(s),"
+            f" and now has {group.ranks} of {threads}."
             " It sees the same samples, but sums in another order, so the last bits will differ."
         )
     workers = min(USUAL_WORKERS[device.type] if config.workers is None else config.workers, share, MOST_WORKERS)

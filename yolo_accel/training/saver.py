@@ -62,8 +62,8 @@ class Saver:
         since = time.monotonic() - self._last
         if not self.is_writer or self._failing:
             return self._failing and since > RETRY_AFTER
-        if every := self.config.save_every_steps:
-            return self.progress.step % every == 0 or ends_epoch
+        if (every := self.config.save_every_steps) is not None:
+            return every > 0 and (self.progress.step % every == 0 or ends_epoch)
         return since >= max(0 if ends_epoch else INTERVAL, WORK_PER_SAVE * self._cost)
 
     def end_epoch(self, is_best: bool) -> None:

@@ -22,6 +22,7 @@ from yolo_accel.data.load import DetectionData, load_data
 from yolo_accel.data.loader import Loader
 from yolo_accel.data.order import Order
 from yolo_accel.data.samples import Samples
+from yolo_accel.data.schedule import Schedule
 from yolo_accel.data.schema import flat, object_counts
 from yolo_accel.defaults import with_defaults
 from yolo_accel.distributed.board import Job
@@ -29,11 +30,11 @@ from yolo_accel.distributed.group import Group
 from yolo_accel.distributed.watch import Watch
 from yolo_accel.errors import UserError
 from yolo_accel.evaluation.evaluate import require_fitting_size
+from yolo_accel.models.graph import parameter_count
 from yolo_accel.models.start import starting_model
 from yolo_accel.runs.checkpoints import Files, read_newest
 from yolo_accel.runs.claim import LOCAL, Claim
 from yolo_accel.runs.folder import Run
-from yolo_accel.schedule import Schedule
 from yolo_accel.training import hardware, preflight, snapshot
 from yolo_accel.training.bad_images import BadImages
 from yolo_accel.training.display import Display
@@ -78,9 +79,10 @@ def set_up(given: Mapping[str, Any], claim: Claim | None, watch: Watch) -> Train
     neighbours = preflight.count_neighbours(group)
 
     watch.enter("start-up")
-    claim, files, manifest = group.from_first(claim and (claim, *_saved(claim.run, watch)))
+    files, manifest = group.from_first(_saved(claim.run, watch) if claim else ({}, None))
+    claim = group.from_first(claim)
     assert claim is not None
-    is_first_start, run = files is None, claim.run
+    is_first_start, run = not files, claim.run
     config = replace(claim.config, **{key: given[key] for key in LOCAL & set(given) if group.rank})
     if group.rank:
         run = _folder_on_this_node(claim.run, config)
@@ -143,7 +145,7 @@ def set_up(given: Mapping[str, Any], claim: Claim | None, watch: Watch) -> Train
     )
 
 
-def _saved(run: Run, watch: Watch) -> tuple[Files | None, bytes | None]:
+def _saved(run: Run, watch: Watch) -> tuple[Files, bytes | None]:
     """The newest checkpoint, and the record of the data that it was trained on."""
     files = read_newest(run.checkpoints, lambda message: watch.incident("checkpoint", message))
     if files is None and (run.path / "weights").exists():
@@ -151,7 +153,7 @@ def _saved(run: Run, watch: Watch) -> tuple[Files | None, bytes | None]:
             f"{run.path} has weights, but its checkpoints are gone, so it cannot go on exactly.",
             f"Start a new run from its weights: --weights {run.path}.",
         )
-    return files, files and run.data_manifest()  # type: ignore[return-value]
+    return (files, run.data_manifest()) if files else ({}, None)
 
 
 def _folder_on_this_node(run: Run, config: Config) -> Run:
@@ -201,9 +203,10 @@ def _summary(run: Run, config: Config, data: DetectionData, progress: Progress, 
     device = learner.accelerator.device
     where = torch.cuda.get_device_name(device) if device.type == "cuda" else f"CPU, {config.threads} thread(s)"
     return (
-        f"{progress.model.architecture.name}, {sum(p.numel() for p in learner.model.parameters()):,} parameters,"
-        f" on {len(data.splits['train'])} images of {len(data.classes)} classes ({len(data.splits['val'])} to validate)\n"
-        f"{config.epochs} epochs at {config.imgsz} px, batch {config.batch_size}, {config.optimizer}, {config.precision},"
-        f" {config.processes} x {where}\n"
+        f"Model: {progress.model.architecture.name}, {parameter_count(learner.model):,} parameters\n"
+        f"Data: {len(data.splits['train'])} images to train on and {len(data.splits['val'])} to validate,"
+        f" {len(data.classes)} class(es)\n"
+        f"Training: {config.epochs} epochs at {config.imgsz} px, batch {config.batch_size}, {config.optimizer},"
+        f" {config.precision}, {config.processes} x {where}\n"
         f"Saving in {run.path}"
     )

@@ -43,4 +43,5 @@ class Validator:
         if any(share is None for share in gathered):
             return None
         self.group.watch.enter("scoring")
-        return self.group.from_first(self.scorer and self.scorer(rows for share in gathered for rows in share))
+        scores = self.scorer(rows for share in gathered for rows in share) if self.scorer else None
+        return self.group.from_first(scores)

@@ -1,0 +1,52 @@
+"""The deadlines, on a clock that the test turns. tests/faults has the same on real processes."""
+
+import pytest
+
+from yolo_accel.distributed.board import Job
+from yolo_accel.distributed.judge import Judge
+from yolo_accel.distributed.observer import View
+from yolo_accel.distributed.restarts import History, decide
+
+
+def deadlines(views_at, timeout=120, since=0, until=4000):
+    """When a stall is first a fault, and when it aborts, in seconds after `since`."""
+    judge, reported = Judge(), None
+    for now in range(until):
+        if stall := judge.stalled(views_at(now), now, timeout):
+            reported = now - since if reported is None and stall.is_fault else reported
+            if stall.abort:
+                return reported, now - since
+    return reported, None
+
+
+def waiting_for_rank_1(phase, alive=True, ticks=lambda now: 0):
+    return lambda now: [
+        View(0, "host", phase, beats=now, waiting_in="all-reduce"),
+        View(1, "host", phase, beats=now * alive, ticks=ticks(now)),
+    ]
+
+
+@pytest.mark.parametrize("phase", ["data", "step", "validation"])
+def test_in_steady_phases_a_stall_is_reported_after_30_seconds_and_aborted_after_120(phase):
+    assert deadlines(waiting_for_rank_1(phase)) == (30, 120)
+
+
+@pytest.mark.parametrize("phase", ["scan", "model", "first step", "scoring", "save"])
+def test_a_slow_phase_gets_half_an_hour_unless_the_rank_shows_no_life(phase):
+    assert deadlines(waiting_for_rank_1(phase)) == (None, 1800)
+    assert deadlines(waiting_for_rank_1(phase, ticks=lambda now: now // 20)) == (None, None)
+    assert deadlines(waiting_for_rank_1(phase, alive=False)) == (30, 120)
+
+
+def test_deadlines_stretch_for_steps_that_are_slow_anyway():
+    assert deadlines(waiting_for_rank_1("step", ticks=lambda now: min(now, 250) // 25), since=250) == (75, 250)
+
+
+def test_with_a_timeout_of_0_the_abort_never_comes():
+    assert deadlines(waiting_for_rank_1("step"), timeout=0) == (30, None)
+
+
+def test_a_kill_by_the_kernel_counts_as_out_of_memory_until_one_image_is_left():
+    finding = Judge().ended([View(0, "host", "step", died_of="OOM")], now=0)
+    decisions = [decide(finding, Job(120, 0, micro_batch=size), History(), False, True) for size in (5, 1)]
+    assert [(decision.restart, decision.micro_batch) for decision in decisions] == [(True, 3), (False, None)]
