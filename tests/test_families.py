@@ -7,15 +7,19 @@ import subprocess
 import sys
 
 import pytest
+import safetensors.torch
+import timm
 import torch
 from PIL import Image, ImageDraw
 from torchvision.ops import box_iou
 
 from tests.models.files import detector, write_checkpoint, write_libreyolo, write_yaml, yolov5_description
-from yolo_accel.config import Config
+from tests.models.hub import serving
+from yolo_accel.config import Config, read_recipe
 from yolo_accel.losses.choose import loss_for
 from yolo_accel.models.catalogue import find_architecture, read_weights
 from yolo_accel.models.graph import Detector
+from yolo_accel.models.start import FALLBACK_MODEL
 from yolo_accel.objects import Objects
 
 SIDE, CLASSES = 64, ["red", "blue"]
@@ -152,11 +156,31 @@ def test_their_commands_run_to_the_end(tmp_path, launcher, line, deepest, said):
     shutil.rmtree(tmp_path / "runs")
 
 
-def test_a_run_starts_from_a_libreyolo_file(tmp_path):
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    answers = {}
+    with serving(answers) as address:
+        for name, value in {"HF_ENDPOINT": address, "HF_HUB_CACHE": tmp_path / "hub", "HF_HUB_OFFLINE": 0}.items():
+            monkeypatch.setenv(name, str(value))
+        yield answers
+
+
+def test_when_the_hub_refuses_the_default_all_ranks_take_the_fallback_and_the_run_records_it(tmp_path, hub):
     write_data(tmp_path, SCENES)
-    theirs = write_libreyolo(tmp_path / "LibreYOLO9t.pt", "t", ["cat", "blue", "dog"])
-    line = "yolo_accel train --data data.yaml --weights LibreYOLO9t.pt --imgsz 64 --epochs 2 --freeze 1 --out run"
+    imagenet = timm.create_model(FALLBACK_MODEL.removeprefix("timm/")).state_dict()
+    hub.update({"LibreYOLO9t.pt": 403, "model.safetensors": safetensors.torch.save(imagenet)})
+    done = run(tmp_path, f"{TORCHRUN} -m yolo_accel.train --data data.yaml --img 64 --epochs 1 --out run")
+    assert done.stderr.count(f"Starting from {FALLBACK_MODEL}") == 1
+    assert read_recipe(tmp_path / "run/config.yaml")["model"] == FALLBACK_MODEL
+
+
+def test_a_run_with_no_model_named_starts_from_the_hubs_libreyolo_file(tmp_path, hub):
+    write_data(tmp_path, SCENES)
+    theirs = write_libreyolo(tmp_path / "theirs.pt", "t", ["cat", "blue", "dog"])
+    hub["LibreYOLO9t.pt"] = (tmp_path / "theirs.pt").read_bytes()
+    line = "yolo_accel train --data data.yaml --img 64 --epochs 3 --freeze 1 --nosave --out run"
     assert "Classes that keep what they learned: blue." in run(tmp_path, line).stderr
+    assert len(list((tmp_path / "run/checkpoints").glob("step-*"))) == 2  # the start and the end
     model = read_weights(tmp_path / "run").model()
     assert (model.architecture.name, model.classes) == ("yolov9t", CLASSES)
     assert model.layers[0].conv.weight.equal(theirs.backbone.conv0.conv.weight)

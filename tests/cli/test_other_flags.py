@@ -69,7 +69,7 @@ def claimed(parsed):
         ("--save-period 4", {"keep_every": 4}),
         ("--save-period -1", {"keep_every": 0}),
         ("--label-smoothing 0.08 --noautoanchor", {"label_smoothing": 0.08, "autoanchor": False}),
-        ("--noval --nosave", {"val_every": 0, "save_every_steps": 10**9}),
+        ("--noval --nosave", {"val_every": 0, "save_every_steps": 0}),
         ("--freeze 10", {"freeze": 10}),
         ("--freeze 0 1 2", {"freeze": 3}),
         ("--cos-lr --single-cls --multi-scale", {"schedule": "cosine", "single_cls": True, "multi_scale": True}),

@@ -32,7 +32,6 @@ REFUSED = {
     "--quad": "For larger images raise --imgsz, and cap memory with --micro-batch.",
     "--bucket": "To keep a run elsewhere, give --out a mounted folder.",
 }
-NEVER = 10**9  # steps between checkpoints
 THEIR_BATCH = 16
 
 
@@ -126,7 +125,7 @@ def _habits(line: _Words, say: Callable[[str], None]) -> dict[str, Any]:
         optimizer=optimizer,
         devices=(devices or "").lower().replace("cuda:", "").replace(" ", "") or None,
         cache=None if cache is None else _one(cache) or "ram",
-        save_every_steps=NEVER if saves_last_only else None,
+        save_every_steps=0 if saves_last_only else None,
     )
 
 
