@@ -48,9 +48,7 @@ def main() -> None:
     )
     print(f"Monitor {costs['monitor'] / wall:.2%} and heartbeat {costs['heartbeat'] / wall:.2%} of one core")
     print(f"Marks: {costs['marks'] * 1e6:.0f} us, in a step of {wall / last['step'] * 1e3:.0f} ms")
-    print(
-        f"Checkpoints: {len(saves)} on the way, {sum(saves) / wall:.2%} of the time; the last {costs['saves'][-1]:.2f} s"
-    )
+    print(f"Checkpoints: {len(saves)} on the way, {sum(saves) / wall:.2%} of the time; last {costs['saves'][-1]:.2f} s")
 
 
 if __name__ == "__main__":

@@ -48,9 +48,7 @@ class Config(DataOptions, frozen=True, kw_only=True, forbid_unknown_fields=True)
     seed: Annotated[Whole, _run("Decides the first weights, the order of samples and the augmentation.")] = 0
     val_every: Annotated[Whole, _run("Validate every so many epochs, and after the last; 0 for only then.")] = 1
     patience: Annotated[Whole, _run("Stop after this many epochs without a better AP; 0 for never.")] = 0
-    save_every_steps: Annotated[Whole | None, _run("Save by steps; 0 for only at the end. Default: by time.")] = (
-        None
-    )
+    save_every_steps: Annotated[Whole | None, _run("Save by steps; 0 for only at the end. Default: by time.")] = None
     keep_every: Annotated[Whole, _run("Also keep the weights of every so many epochs; 0 for none.")] = 0
     time_limit: Annotated[Amount | None, _run("Save and stop after this many seconds.")] = None
     tracker: Annotated[str | None, _run("An Accelerate tracker class to log to, as `module:Class`.")] = None
@@ -58,7 +56,7 @@ class Config(DataOptions, frozen=True, kw_only=True, forbid_unknown_fields=True)
     batch_size: Annotated[Count | None, _optim("Images in a step, over all ranks. Default: by hardware and data.")] = (
         None
     )
-    optimizer: Annotated[Literal["adamw", "sgd", "muon"], _optim("The optimizer.")] = "adamw"
+    optimizer: Annotated[Literal["adamw", "sgd", "muon"], _optim("The optimizer.")] = "muon"
     lr: Annotated[Amount | None, _optim("Peak learning rate. Default: by optimizer and batch size.")] = None
     final_lr: Annotated[Fraction, _optim("The last learning rate, as a share of the peak.")] = 0.02
     pretrained_lr: Annotated[Amount, _optim("The rate of layers that start trained, as a share of the rest's.")] = 0.5
@@ -123,6 +121,10 @@ def validated(settings: Mapping[str, Any], origin: str = "the options") -> Confi
             close = difflib.get_close_matches(str(key), Config.__struct_fields__, n=1)
             remedy = f"Did you mean `{close[0]}`?" if close else "`yolo-accel train --help` lists the options."
             raise UserError(f"Unknown key `{key}` in {origin}.", remedy)
+    if (devices := settings.get("devices")) is not None:
+        if not re.fullmatch(r"cpu|\d+(,\d+)*", str(devices)):
+            raise UserError(f"`devices` cannot be {devices!r} in {origin}.", "Give GPU numbers, such as 0,1, or `cpu`.")
+        settings = {**settings, "devices": str(devices)}  # YAML reads one GPU as a number
     try:
         return msgspec.convert(settings, Config, strict=False)  # not strict: YAML reads 1e-3 as text
     except msgspec.ValidationError as error:

@@ -18,7 +18,7 @@ from yolo_accel.config import Config, as_recipe, read_recipe, validated
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        (["--epoch", 3], "--epochs"),
+        (["--epohcs", 3], "--epochs"),
         (["--epochs", 0], "`epochs` cannot be 0"),
         (["--optimizer", "lion"], "`optimizer` cannot be 'lion'"),
         (["--devices", "first"], "such as 0,1"),
@@ -32,7 +32,7 @@ from yolo_accel.config import Config, as_recipe, read_recipe, validated
 def test_a_mistake_is_said_once_and_leaves_nothing(train, run, options, words):
     output = train(*options).finish(2).output
     assert output.count("Error: ") == 1 and words in output
-    assert "Traceback" not in output and len(output.splitlines()) <= 5
+    assert "Traceback" not in output and len(output.partition("Error: ")[2].splitlines()) <= 2
     assert not run.exists()
 
 

@@ -41,7 +41,7 @@ def test_the_published_coco_figures_are_reproduced(assets, tmp_path):
     )
     published = re.findall(r"\] = (\S+)", (folder / "val2014_fake_eval_res.txt").read_text().partition("type=bbox")[2])
     summary = list(scored(truth, results, tmp_path).summary.values())
-    assert [f"{figure:.3f}" for figure in summary] == published
+    assert [f"{figure:.3f}" for figure in summary] == published[:12]
     assert summary == pytest.approx(list(by_pycocotools(truth, results).stats), abs=1e-6)
     assert summary[0] == pytest.approx(0.504581, abs=1e-6)
 

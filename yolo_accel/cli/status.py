@@ -39,7 +39,7 @@ def status(
         lines.append(f"Best: AP {best['ap']:.3f}, AP50 {best['ap50']:.3f}, after epoch {best['epoch']}")
     lines.append(f"Restarts: {status.restarts}. Incidents: {len(status.incidents)}.")
     for incident in status.incidents[-INCIDENTS_SHOWN:]:
-        lines.append(f"  step {incident.step}, {incident.kind}: {incident.message.splitlines()[0]}")
+        lines.append(f"  step {incident.step}, {incident.kind}: {incident.headline}")
     if state not in ("running", "finished"):
         lines.append(f"To go on: {run.resume_command}")
     return print(plain("\n".join(lines)))

@@ -35,8 +35,8 @@ def val(
         options = recorded | options if is_own_data else options
     else:
         is_own_data = False
-    config = validated(options)
-    select_devices(devices)
+    config = validated(options | {"devices": devices})
+    select_devices(config.devices)
 
     from yolo_accel.data.load import load_data
     from yolo_accel.evaluation.evaluate import evaluate

@@ -39,7 +39,7 @@ def of_outcome(view: View, views: Sequence[View]) -> Finding:
     is_crash = outcome.kind == "crash"
     cause = f"{_who(view)} {'raised an error' if is_crash else 'ran out of memory'} {_where(view)}: {outcome.message}"
     remedy = "If the stack does not point at your data or settings, please report it." if is_crash else ""
-    signature = f"{view.phase} {view.step} {outcome.stack}" if is_crash else ""
+    signature = f"{view.step} {outcome.stack}" if is_crash else ""
     return Finding(outcome.kind, view, cause, outcome.stack, _others([view], views), remedy, signature=signature)
 
 
@@ -58,9 +58,7 @@ def of_death(view: View, views: Sequence[View]) -> Finding:
         return Finding("crash", view, cause, view.stack, others, remedy)
     cause = f"{_who(view)} crashed with {view.died_of} {_where(view)}{_reading(view)}."
     remedy = "Native code has failed. Run `yolo-accel doctor`; the rank's log has the stack of every thread."
-    return Finding(
-        "crash", view, cause, view.stack, others, remedy, signature=f"{view.phase} {view.step} {view.died_of}"
-    )
+    return Finding("crash", view, cause, view.stack, others, remedy, signature=f"{view.step} {view.stack}")
 
 
 def of_late_death(view: View) -> Finding:

@@ -95,6 +95,18 @@ def threads_from_environment(launch: Launch) -> int | None:
     return int(threads) or None
 
 
+def write_past_launcher(launch: Launch) -> None:
+    """With one process, Accelerate pipes standard error: that hides a terminal, and repeats it all after a failure."""
+    if launch.kind == "single":
+        os.dup(2)  # the launcher still waits for this process's last words, until the pipe closes
+        with suppress(OSError):
+            target = Path(f"/proc/{launch.launcher.pid}/fd/2")
+            if os.path.samestat(target.stat(), os.fstat(1)):
+                os.dup2(1, 2)
+            elif not target.is_file():  # in a file, the launcher would write over what is added behind its back
+                os.dup2(os.open(target, os.O_WRONLY | os.O_NOCTTY), 2)
+
+
 def _launcher_env(launch: Launch) -> dict[str, str]:
     with suppress(psutil.Error):
         return psutil.Process(launch.launcher.pid).environ()

@@ -2,14 +2,11 @@
 
 import math
 import os
-import re
 import subprocess
 from contextlib import suppress
 from pathlib import Path
 
 import psutil
-
-from yolo_accel.errors import UserError
 
 
 def count_cores() -> int:
@@ -26,8 +23,6 @@ def count_cores() -> int:
 def select_devices(devices: str | None) -> None:
     """Call it before CUDA starts. Local ranks then take the listed GPUs in order."""
     if devices is not None:
-        if not re.fullmatch(r"cpu|\d+(,\d+)*", devices):
-            raise UserError(f"`devices` cannot be {devices!r}.", "Give GPU numbers, such as 0,1, or `cpu`.")
         os.environ["CUDA_VISIBLE_DEVICES"] = devices.removeprefix("cpu")
 
 

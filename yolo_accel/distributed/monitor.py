@@ -18,7 +18,7 @@ from yolo_accel.distributed.board import Board, Ending, Job
 from yolo_accel.distributed.diagnosis import Finding
 from yolo_accel.distributed.gossip import Gossip
 from yolo_accel.distributed.judge import Judge, Stall
-from yolo_accel.distributed.launch import Launch
+from yolo_accel.distributed.launch import Launch, write_past_launcher
 from yolo_accel.distributed.observer import Observer, View
 from yolo_accel.distributed.recorder import Recorder
 from yolo_accel.distributed.restarts import History, decide
@@ -43,6 +43,7 @@ class Monitor:
         self.reported: Stall | None = None
 
     def run(self) -> None:
+        write_past_launcher(self.launch)
         finding = self.watch()
         leftovers = [process for observer in self.observers for process in observer.descendants()]
         ending = self.conclude(finding) if finding else None
@@ -61,8 +62,9 @@ class Monitor:
             began = time.monotonic()
             launcher_is_gone = self.launch.kind != "manual" and not self.launch.launcher.find()
             self.look()
-            impatient = (self.board.launch.read("stop", list[int]) or []).count(signal.SIGINT) > 1
-            if launcher_is_gone and not self.views[self.launch.first_here].outcome:
+            impatient = self.signals_to_launcher().count(signal.SIGINT) > 1
+            has_own_cause = any(view.outcome or view.died_of not in ("", "SIGKILL") for view in self.views)
+            if launcher_is_gone and not has_own_cause:
                 return None
             if self.recorder and self.recorder.lost_the_lease:
                 say(f"Another job has taken over {self.job.folder}, so this one ends.")
@@ -87,6 +89,9 @@ class Monitor:
         if (slow := self.judge.straggler(self.views)) and slow.view.rank not in self.stragglers:
             self.stragglers.add(slow.view.rank)
             self.report(slow.incident)
+
+    def signals_to_launcher(self) -> list[int]:
+        return self.board.launch.read("stop", list[int]) or []
 
     def stall(self) -> Finding | None:
         """Report a stall when it is first seen, and give its finding once it is time to abort."""
@@ -158,12 +163,12 @@ class Monitor:
             say(finding.text)
         if finding.kind == "finished":
             return Ending("finished", 0)
-        stop_signal = max(view.stop_signal for view in self.views)
+        stop_signal = max([*self.signals_to_launcher(), *(view.stop_signal for view in self.views)])
         return Ending("interrupted", 128 + stop_signal if stop_signal else 0)  # a time limit is no failure
 
     def conclude_fault(self, finding: Finding) -> Ending:
         history = self.board.launch.read("history", History) or History()
-        may_restart = self.launch.may_restart and not self.board.launch.read("stop", list[int])
+        may_restart = self.launch.may_restart and not self.signals_to_launcher()
         decision = decide(finding, self.job, history, self.views[0].saves > 0, may_restart)
         self.board.launch.post("history", decision.history)
         if self.reported and self.reported.is_fault and self.reported.finding.view.rank == finding.view.rank:
@@ -211,7 +216,8 @@ class Monitor:
             if ending and ending.state != "running":
                 self.recorder.release()
             self.recorder.flush()
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # whoever reads the launcher's output waits for this to close
+        for stream in (1, 2):  # whoever reads the launcher's output waits for these to close
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
         with suppress(FileNotFoundError):
             self.board.attempt.post("tidied", True)
         # The board must outlast the attempt only for a launcher that may yet start another.

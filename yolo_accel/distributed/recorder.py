@@ -60,7 +60,7 @@ class Recorder:
         self.log(incident.rank, incident.message)
 
     def knows(self, incident: Incident) -> bool:
-        return any((known.kind, known.message) == (incident.kind, incident.message) for known in self.status.incidents)
+        return any(known.headline == incident.headline for known in self.status.incidents)
 
     def log(self, rank: int, text: str) -> None:
         self._chores.put(lambda: self.run.log(rank, text))

@@ -20,7 +20,7 @@ from typing import NoReturn
 import msgspec
 
 from yolo_accel.distributed.board import MOST_READERS, Board, Ending, Hello, Job, Outcome
-from yolo_accel.distributed.launch import Launch
+from yolo_accel.distributed.launch import Launch, write_past_launcher
 from yolo_accel.errors import Halt, UserError
 from yolo_accel.processes import ProcessId
 from yolo_accel.runs.folder import Run
@@ -63,6 +63,7 @@ class Watch:
         hello = Hello(ProcessId.of(os.getpid()), os.environ.get("TORCHELASTIC_ERROR_FILE"))
         self.board.attempt.post(f"hello-{launch.rank}", hello)
         self._monitor = self._start_monitor() if is_first else None
+        write_past_launcher(launch)
         threading.Thread(target=self._beat, name="heartbeat", daemon=True).start()
 
     def enter(self, phase: str, step: int | None = None) -> None:
@@ -148,7 +149,7 @@ class Watch:
     def _start_monitor(self) -> "subprocess.Popen[bytes]":
         """In a session of its own, so that what ends or suspends the ranks leaves it to tell."""
         command = [sys.executable, "-m", "yolo_accel.distributed.monitor", msgspec.json.encode(self.launch).decode()]
-        return subprocess.Popen(command, stdout=subprocess.DEVNULL, start_new_session=True)
+        return subprocess.Popen(command, start_new_session=True)
 
     def _listen_for_signals(self) -> None:
         """Python's handlers do not run inside a collective, so the heartbeat reads signals from a socket."""

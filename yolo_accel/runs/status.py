@@ -14,6 +14,10 @@ class Incident(Struct, frozen=True):
     step: int
     message: str
 
+    @property
+    def headline(self) -> str:
+        return self.message.partition("\n")[0]
+
 
 class Status(Struct):
     state: State = "running"

@@ -16,7 +16,9 @@ class BadImages:
         if error.name in self.names:
             return
         self.names.add(error.name)
-        self.watch.incident("bad_image", f"Cannot read {error}. The run goes on without it.")
+        self.watch.incident(
+            "bad_image", f"Cannot read {error.name}, so the run goes on without it.\nCause: {error.cause}."
+        )
         if len(self.names) > max(ALWAYS_TOLERATED, TOLERATED_SHARE * split_size):
             raise Halt(
                 "bad_image",

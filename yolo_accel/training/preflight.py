@@ -51,7 +51,7 @@ def fitted(config: Config, given: Mapping[str, Any], group: Group, device: torch
     watch, cores = group.watch, count_cores()
     share = max(1, cores // neighbours)
     threads = config.threads or threads_from_environment(watch.launch) or share
-    if "threads" not in given and config.threads and (threads > cores or config.processes != group.ranks):
+    if "threads" not in given and config.threads and (threads > cores or config.processes not in (None, group.ranks)):
         threads = share
     if (
         watch.launch.attempt == 0
