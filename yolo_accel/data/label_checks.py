@@ -79,7 +79,7 @@ def checked_objects(reading: Reading, draft: Draft, labelled: Labelled) -> tuple
     inside = xyxy.clip(0, bounds)
     # A millionth of a pixel hides the error of adding and subtracting, so that stated boxes come out as stated.
     xywh = np.hstack([inside[:, :2], inside[:, 2:] - inside[:, :2]]).round(6)
-    drop("empty_box", (xywh[:, 2:] <= 0).any(axis=1), boxes)
+    drop("empty_box", xywh[:, 2:].min(axis=1) <= 0, boxes)
     report("clipped", (np.abs(inside - xyxy) > _ROUNDING).any(axis=1), boxes)
     rle = pc.if_else(good_rle, whole(table["rle"]), None)
     _, alike, uses = np.unique(
