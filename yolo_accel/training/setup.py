@@ -115,7 +115,7 @@ def set_up(given: Mapping[str, Any], claim: Claim | None, watch: Watch) -> Train
 
     def loader(split: str, share: float) -> Loader:
         samples = Samples(data.splits[split], config.imgsz, config.cache, share / neighbours)
-        return Loader(samples, config.workers or 0, watch.reading, BadImages(watch))
+        return Loader(samples, config.workers or 0, watch.reading, BadImages(watch, split))
 
     accelerator = Accelerator(
         cpu=device.type == "cpu",
