@@ -19,6 +19,7 @@ Amount = Annotated[float, Meta(ge=0, le=1e9)]
 Fraction = Annotated[float, Meta(ge=0, le=1)]
 Ratio = Annotated[float, Meta(gt=1, le=100)]
 Angle = Annotated[float, Meta(ge=0, le=180)]
+Task = Literal["detect", "segment"]
 
 
 def _group(name: str) -> Any:
@@ -37,7 +38,7 @@ class Config(DataOptions, frozen=True, kw_only=True, forbid_unknown_fields=True)
         str | None, _model("A name from `models`, a .cfg or .yaml, or timm/NAME. Default: the weights', or yolov9t.")
     ] = None
     weights: Annotated[str | None, _model("A file, a run, or `none`. Default: the model's published weights.")] = None
-    task: Annotated[Literal["detect"], _model("What the model learns.")] = "detect"
+    task: Annotated[Task | None, _model("Boxes, or boxes and masks. Default: the model's, or the weights'.")] = None
     imgsz: Annotated[Count, _model("Side of the square input, in pixels: a multiple of the model's stride.")] = 640
     freeze: Annotated[Whole, _model("Leave this many of the first layers as they are.")] = 0
     freeze_bn: Annotated[bool, _model("Keep every BatchNorm's statistics as they are.")] = False
@@ -70,6 +71,7 @@ class Config(DataOptions, frozen=True, kw_only=True, forbid_unknown_fields=True)
     box_gain: Annotated[Amount | None, _loss("Weight of the CIoU loss. Default: 7.5, or 0.05 with anchors.")] = None
     class_gain: Annotated[Amount, _loss("Weight of the class loss.")] = 0.5
     distribution_gain: Annotated[Amount, _loss("Without anchors: weight of the distribution loss.")] = 1.5
+    mask_gain: Annotated[Amount, _loss("With masks: weight of the mask loss.")] = 7.5
     object_gain: Annotated[Amount, _loss("With anchors: weight of the objectness loss.")] = 1.0
     class_positive_weight: Annotated[Amount, _loss("Cost of a missed class, against a false one.")] = 1.0
     object_positive_weight: Annotated[Amount, _loss("With anchors: cost of a missed object, against a false one.")] = (
@@ -81,9 +83,10 @@ class Config(DataOptions, frozen=True, kw_only=True, forbid_unknown_fields=True)
 
     mosaic: Annotated[Fraction, _augment("Chance that a sample is four images.")] = 1.0
     close_mosaic: Annotated[
-        Whole | None, _augment("Last epochs with no mosaic or mixup. Default: a fifth, at most 10.")
+        Whole | None, _augment("Last epochs with no mosaic, mixup or copy-paste. Default: a fifth, at most 10.")
     ] = None
     mixup: Annotated[Fraction, _augment("Chance that a sample is blended with another.")] = 0.0
+    copy_paste: Annotated[Fraction, _augment("With masks: chance that another sample's objects are pasted in.")] = 0.0
     scale: Annotated[Annotated[float, Meta(ge=0, lt=1)], _augment("Largest change of size, as a share.")] = 0.5
     translate: Annotated[Fraction, _augment("Largest shift, as a share of the side.")] = 0.1
     degrees: Annotated[Angle, _augment("Largest rotation.")] = 0.0

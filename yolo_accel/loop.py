@@ -1,6 +1,7 @@
 """The training loop. Every rank runs all of it."""
 
 from yolo_accel.evaluation.scoring import Scores
+from yolo_accel.runs.ranking import LABELS, merit
 from yolo_accel.training.progress import Tally
 from yolo_accel.training.setup import Training
 
@@ -44,20 +45,19 @@ def train(training: Training) -> bool:
 
 def end_epoch(training: Training, scores: Scores | None) -> None:
     config, progress, tally = training.config, training.progress, training.progress.tally
-    losses = {
-        name: total / max(1, tally.normaliser)
-        for name, total in zip(training.learner.loss.names, tally.losses, strict=True)
-    }
+    names = training.learner.loss.names
+    totals = tally.losses or [0.0] * len(names)
+    losses = {name: total / max(1, tally.normaliser) for name, total in zip(names, totals, strict=True)}
     figures = {"lr": training.schedule.lr(progress.step - 1), "images_per_s": round(tally.images / tally.seconds, 2)}
     if scores:
-        figures |= {key: scores.summary[key] or 0.0 for key in ("ap", "ap50")}
+        figures |= {key: scores.summary[key] or 0.0 for key in LABELS if key in scores.summary}
     position = {"epoch": progress.epoch + 1, "step": progress.step, "elapsed_s": round(training.saver.elapsed_s, 2)}
     progress.history.append(position | {"losses": losses} | figures)
     progress.tally = Tally()
 
-    is_best = scores is not None and (progress.best_ap is None or figures["ap"] > progress.best_ap)
+    is_best = scores is not None and (progress.best_ap is None or merit(figures) > progress.best_ap)
     if is_best:
-        progress.best_ap, progress.best_epoch = figures["ap"], progress.epoch
+        progress.best_ap, progress.best_epoch = merit(figures), progress.epoch
     elif scores and 0 < config.patience <= progress.epoch - progress.best_epoch:
         progress.stopped_early_of = config.epochs
 

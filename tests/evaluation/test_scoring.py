@@ -10,7 +10,7 @@ from pycocotools.cocoeval import COCOeval
 
 from yolo_accel.config import Config
 from yolo_accel.data.load import load_data
-from yolo_accel.evaluation.detect import canvas_shape, suppress_overlaps
+from yolo_accel.evaluation.detect import Found, canvas_shape, suppress_overlaps
 from yolo_accel.evaluation.scoring import SUMMARY, Scorer
 
 
@@ -22,7 +22,7 @@ def scored(truth, results, folder):
     data = load_data(Config(data=str(folder / "instances_val.json")), hold_out=False)
     images, classes = data.image_ids("val"), data.category_ids
     rows = [[images.index(r["image_id"]), *r["bbox"], r["score"], classes.index(r["category_id"])] for r in results]
-    return Scorer(data.splits["val"], data.classes)([np.array(rows).reshape(-1, 7)])
+    return Scorer(data.splits["val"], data.classes)(Found(np.array(rows).reshape(-1, 7)))
 
 
 def by_pycocotools(truth, results):
@@ -96,14 +96,15 @@ def test_a_difficult_object_is_neither_hit_nor_miss(tmp_path, found_difficult):
     split = load_data(Config(data=str(tmp_path)), hold_out=False).splits["val"]
     plain, difficult = split[0]["objects"]["bbox"]
     rows = [[0, *plain, 0.5, 0], *[[0, *difficult, 0.9, 0]] * found_difficult]
-    assert Scorer(split, ["cell"])([np.array(rows)]).summary["ap"] == pytest.approx(1)
+    assert Scorer(split, ["cell"])(Found(np.array(rows))).summary["ap"] == pytest.approx(1)
 
 
 def test_overlaps_are_suppressed_within_a_class_only():
     boxes = torch.tensor([[[0, 0, 10, 10], [0, 0, 10, 11], [20, 20, 30, 30.0]]])
     scores = torch.tensor([[[0.9, 0.0], [0.8, 0.7], [0.0005, 0.6]]])
     (found,) = suppress_overlaps(boxes, scores)
-    assert found == pytest.approx(np.array([[0, 0, 10, 10, 0.9, 0], [0, 0, 10, 11, 0.7, 1], [20, 20, 30, 30, 0.6, 1]]))
+    expected = [[0, 0, 10, 10, 0.9, 0, 0], [0, 0, 10, 11, 0.7, 1, 1], [20, 20, 30, 30, 0.6, 1, 2]]
+    assert found == pytest.approx(np.array(expected))
 
 
 def test_a_canvas_is_padded_only_to_the_stride():

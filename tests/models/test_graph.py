@@ -17,6 +17,7 @@ PARAMETERS = {  # with 80 classes: as trained, and folded
     "yolov5l": (46_563_709, 46_533_693),
     "yolov5x": (86_749_405, 86_705_005),
     "gelan-c": (25_498_752 - FIXED, 25_288_768 - FIXED),
+    "gelan-c-seg": (27_634_720 - FIXED, 27_423_808 - FIXED),
 }
 BACKBONES = ["timm/resnet10t", "timm/mobilenetv4_conv_small", "timm/convnext_atto", "timm/swin_tiny_patch4_window7_224"]
 

@@ -12,7 +12,7 @@ from yolo_accel.errors import UserError
 
 _SAME = (
     *("momentum", "weight_decay", "warmup_epochs", "label_smoothing", "hsv_h", "hsv_s", "hsv_v"),
-    *("degrees", "translate", "scale", "shear", "perspective", "flipud", "fliplr", "mosaic", "mixup"),
+    *("degrees", "translate", "scale", "shear", "perspective", "flipud", "fliplr", "mosaic", "mixup", "copy_paste"),
 )
 KEYS = {key: key for key in _SAME} | {
     "lr0": "lr",
@@ -29,13 +29,12 @@ IDLE = ("iou_t", "fl_gamma")  # the first does nothing in those projects either,
 NOT_USED = {
     "warmup_momentum": "only the learning rate warms up",
     "warmup_bias_lr": "biases warm up with the rest",
-    "copy_paste": "it needs masks",
     "anchors": "their number is the model's",
 }
 
 _LOW = {"lr0": 0.01, "lrf": 0.01, "momentum": 0.937, "weight_decay": 5e-4, "warmup_epochs": 3.0}
 _LOW |= {"hsv_h": 0.015, "hsv_s": 0.7, "hsv_v": 0.4, "translate": 0.1, "scale": 0.5, "fliplr": 0.5, "mosaic": 1.0}
-_LOW |= dict.fromkeys(("degrees", "shear", "perspective", "flipud", "mixup"), 0.0)
+_LOW |= dict.fromkeys(("degrees", "shear", "perspective", "flipud", "mixup", "copy_paste"), 0.0)
 _MED = _LOW | {"lrf": 0.1, "scale": 0.9, "mixup": 0.1}
 _FREE_GAINS = {"box": 7.5, "cls": 0.5, "dfl": 1.5}
 PRESETS = {

@@ -19,4 +19,5 @@ def models() -> None:
     for line, origin in zip(lines, ["COCO weights", *map(weights_origin, NAMED)], strict=True):
         print(f"{line}  {origin}")
     print(f"\nSizes are for {COCO_CLASSES} classes. A file that you fetch goes after --weights.")
+    print("Any anchor-free model learns masks as NAME-seg, or with --task segment.")
     print("--model also takes timm/NAME (ImageNet weights), a darknet .cfg, and a YOLOv5 or YOLOv9 yaml.")

@@ -7,6 +7,7 @@ import msgspec
 import typer
 
 from yolo_accel.runs.folder import Run
+from yolo_accel.runs.ranking import described, merit
 from yolo_accel.terminal import duration, plain
 
 INCIDENTS_SHOWN = 10
@@ -35,8 +36,8 @@ def status(
         )
         lines.append(f"{status.epoch} of {status.epochs} epochs done, step {status.step} of {status.total_steps}{left}")
     if scored := [record for record in run.metrics() if "ap" in record]:
-        best = max(scored, key=lambda record: record["ap"])
-        lines.append(f"Best: AP {best['ap']:.3f}, AP50 {best['ap50']:.3f}, after epoch {best['epoch']}")
+        best = max(scored, key=merit)
+        lines.append(f"Best: {', '.join(described(best))}, after epoch {best['epoch']}")
     lines.append(f"Restarts: {status.restarts}. Incidents: {len(status.incidents)}.")
     for incident in status.incidents[-INCIDENTS_SHOWN:]:
         lines.append(f"  step {incident.step}, {incident.kind}: {incident.headline}")

@@ -13,6 +13,7 @@ from yolo_accel.distributed.machine import select_devices
 from yolo_accel.errors import UserError
 from yolo_accel.files import write_whole
 from yolo_accel.runs.folder import Run
+from yolo_accel.runs.ranking import LABELS
 from yolo_accel.terminal import say, table
 
 
@@ -51,13 +52,13 @@ def val(
     if save_json:
         write_whole(save_json, msgspec.json.encode(evaluation.as_coco_results()))
     summary, classes, images = evaluation.scores.summary, evaluation.scores.classes, len(data.splits[evaluation.split])
+    keys = [key for key in LABELS if key in summary]
+    rows = [{key: getattr(row, key) for key in ("name", "objects", *keys)} for row in classes]
     if as_json:
-        return print(
-            msgspec.json.encode(summary | {"images": images, "classes": [row._asdict() for row in classes]}).decode()
-        )
-    rows = [*classes, (f"all, in {images} images", sum(row.objects for row in classes), summary["ap"], summary["ap50"])]
-    cells = [(name, count, *("-" if ap is None else f"{ap:.3f}" for ap in aps)) for name, count, *aps in rows]
-    return print(table(("class", "objects", "AP", "AP50"), cells))
+        return print(msgspec.json.encode(summary | {"images": images, "classes": rows}).decode())
+    rows.append({"name": f"all, in {images} images", "objects": sum(row.objects for row in classes), **summary})
+    cells = [(row["name"], row["objects"], *("-" if row[k] is None else f"{row[k]:.3f}" for k in keys)) for row in rows]
+    return print(table(("class", "objects", *map(LABELS.__getitem__, keys)), cells))
 
 
 def _require_free(path: Path) -> None:

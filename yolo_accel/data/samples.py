@@ -3,9 +3,12 @@
 import numpy as np
 from datasets import Dataset
 
-from yolo_accel.data.image_cache import image_cache
+from yolo_accel.data.image_cache import MemoryCache, free_memory, image_cache
 from yolo_accel.data.images import UnreadableImage, decode, read_bytes
-from yolo_accel.data.schema import flat, object_counts, offsets, whole
+from yolo_accel.data.masks import STAMP_SIDE, stamp
+from yolo_accel.data.schema import flat, object_counts, object_field, offsets, whole
+
+STAMP_MEMORY_SHARE = 0.1  # of what is free
 
 
 class Samples:
@@ -19,6 +22,10 @@ class Samples:
         self._starts = offsets(object_counts(table))
         self._boxes, self._classes, self._crowds = (flat(table, field) for field in ("bbox", "category", "iscrowd"))
         self._cache = image_cache(cache, size, self._sizes, table["checksum"].to_numpy(), share)
+        self._masks, self._stamps = (
+            object_field(table, "masks"),
+            MemoryCache(free_memory() * STAMP_MEMORY_SHARE * share),
+        )
 
     def __len__(self) -> int:
         return len(self._sizes)
@@ -48,3 +55,14 @@ class Samples:
         boxes = self._boxes[rows]
         boxes[:, 2:] += boxes[:, :2]
         return (boxes / np.tile(self._sizes[index], 2)).astype(np.float32), self._classes[rows]
+
+    def stamps(self, index: int) -> np.ndarray:
+        """The masks of the `targets`, each within its own box: uint8 [n, STAMP_SIDE, STAMP_SIDE]."""
+        stamps = self._stamps.get(index)
+        if stamps is None:
+            rows = slice(*self._starts[index : index + 2])
+            objects = zip(self._masks[index].as_py(), self._boxes[rows], self._crowds[rows], strict=True)
+            drawn = [stamp(mask, box, *self.original_size(index)) for mask, box, crowd in objects if not crowd]
+            stamps = np.array(drawn, np.uint8).reshape(-1, STAMP_SIDE, STAMP_SIDE)
+            self._stamps.put(index, stamps, b"")
+        return stamps

@@ -33,7 +33,7 @@ class Schedule:
         return 1 / min(1 + self.config.ema_span * step, 10_000)
 
     def mixing(self, step: int) -> bool:
-        """Whether mosaic and mixup are still on."""
+        """Whether mosaic, mixup and copy-paste are still on."""
         return step // self.steps_per_epoch < self.config.epochs - (self.config.close_mosaic or 0)
 
     def side(self, step: int) -> int:

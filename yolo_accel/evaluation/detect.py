@@ -1,6 +1,7 @@
 """Detections for a split's images. Batches are fixed by the data, so sharing them out among ranks changes nothing."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +11,9 @@ from torchvision.ops import batched_nms
 
 from yolo_accel.data.augment.pixels import GREY
 from yolo_accel.data.loader import Loader
+from yolo_accel.evaluation.masks import run_lengths
 from yolo_accel.models.graph import Detector
+from yolo_accel.models.mask_head import MaskHead
 
 LOWEST_SCORE = 0.001
 NMS_OVERLAP = 0.7
@@ -23,6 +26,21 @@ class Inputs(NamedTuple):
     indices: list[int]  # of the images that could be read
     pixels: Tensor  # uint8 [n, H, W, 3]
     placements: np.ndarray  # [n, 4]: left, top, width and height of each image in its canvas
+
+
+class Found(NamedTuple):
+    rows: np.ndarray  # [n, 7]: image, left, top, width, height (original pixels), score, class
+    masks: Sequence[str] = ()  # from a segmenter: each row's, as COCO's compressed run lengths
+
+    @classmethod
+    def joined(cls, parts: Iterable["Found"]) -> "Found":
+        """In the order of the images, however they were shared out."""
+        rows, masks = zip(cls(np.zeros((0, 7))), *parts, strict=True)
+        whole = cls(np.concatenate(rows), list(chain(*masks)))
+        return whole.take(np.argsort(whole.rows[:, 0], kind="stable"))
+
+    def take(self, index: np.ndarray) -> "Found":
+        return Found(self.rows[index], [self.masks[row] for row in index] if self.masks else ())
 
 
 class Shape(NamedTuple):
@@ -45,14 +63,27 @@ class Detections:
             for start in range(0, len(indices), size)
         ]
 
-    def of(self, model: Detector, rank: int = 0, ranks: int = 1) -> Iterator[np.ndarray]:
-        """For each of the rank's batches, rows of: image, left, top, width, height (original pixels), score, class."""
+    def of(self, model: Detector, rank: int = 0, ranks: int = 1) -> Iterator[Found]:
+        """For each of the rank's batches."""
         for inputs in self.loader.ahead(self._load, self.batches[rank::ranks]):
             if inputs.indices:
-                images = inputs.pixels.to(self.device).permute(0, 3, 1, 2) / 255
-                with torch.inference_mode():
-                    found = suppress_overlaps(*model.head.decode(model(images)))
-                yield np.concatenate(list(map(self._in_original, inputs.indices, inputs.placements, found)))
+                yield self._detect(model, inputs)
+
+    @torch.inference_mode()
+    def _detect(self, model: Detector, inputs: Inputs) -> Found:
+        output = model(inputs.pixels.to(self.device).permute(0, 3, 1, 2) / 255)
+        kept = suppress_overlaps(*model.head.decode(output))
+        rows, masks = list(map(self._in_original, inputs.indices, inputs.placements, kept)), []
+        if isinstance(model.head, MaskHead):
+            for at, index in enumerate(inputs.indices):
+                masks += run_lengths(
+                    output.prototypes[at].cpu().numpy(),
+                    output.coefficients[at, kept[at][:, 6].astype(int)].cpu().numpy(),
+                    rows[at][:, 1:5],
+                    inputs.placements[at] / model.head.prototype_stride,
+                    self.loader.samples.original_size(index),
+                )
+        return Found(np.concatenate(rows), masks)
 
     def _load(self, batch: tuple[Shape, Sequence[int]]) -> Inputs:
         shape, indices = batch
@@ -68,7 +99,8 @@ class Detections:
     def _in_original(self, index: int, placement: np.ndarray, found: np.ndarray) -> np.ndarray:
         size = np.array(self.loader.samples.original_size(index))
         corners = ((found[:, :4].reshape(-1, 2, 2) - placement[:2]) / placement[2:]).clip(0, 1) * size
-        return np.column_stack([np.full(len(found), index), corners[:, 0], corners[:, 1] - corners[:, 0], found[:, 4:]])
+        boxes_xywh = corners[:, 0], corners[:, 1] - corners[:, 0]
+        return np.column_stack([np.full(len(found), index), *boxes_xywh, found[:, 4:6]])
 
 
 def canvas_shape(original_size: tuple[int, int], side: int, stride: int) -> Shape:
@@ -78,11 +110,12 @@ def canvas_shape(original_size: tuple[int, int], side: int, stride: int) -> Shap
 
 
 def suppress_overlaps(boxes_xyxy: Tensor, scores: Tensor) -> list[np.ndarray]:
-    """For each image, rows of corners, score and class, best first. A box may be kept for several classes."""
+    """For each image, rows of corners, score, class and cell, best first. A box may be kept for several classes."""
     class_count = scores.shape[-1]
     best, pairs = scores.flatten(1).nan_to_num(0).topk(min(MOST_CANDIDATES, scores[0].numel()))
-    boxes = boxes_xyxy.gather(1, (pairs // class_count)[..., None].expand(-1, -1, 4)).nan_to_num(0, 0, 0)
-    candidates = torch.cat([boxes, best[..., None], (pairs % class_count)[..., None]], -1)
+    cells = (pairs // class_count)[..., None]
+    boxes = boxes_xyxy.gather(1, cells.expand(-1, -1, 4)).nan_to_num(0, 0, 0)
+    candidates = torch.cat([boxes, best[..., None], (pairs % class_count)[..., None], cells], -1)
     found = []
     for rows, count in zip(candidates, (best > LOWEST_SCORE).sum(1).tolist(), strict=True):
         kept = batched_nms(rows[:count, :4], rows[:count, 4], rows[:count, 5], NMS_OVERLAP)

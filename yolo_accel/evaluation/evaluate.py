@@ -11,10 +11,11 @@ from tqdm.auto import tqdm
 from yolo_accel.data.images import UnreadableImage
 from yolo_accel.data.load import DetectionData
 from yolo_accel.data.loader import Loader
+from yolo_accel.data.masks import require_masks
 from yolo_accel.data.samples import Samples
 from yolo_accel.errors import UserError
-from yolo_accel.evaluation.detect import Detections
-from yolo_accel.evaluation.scoring import Scorer, Scores, in_image_order
+from yolo_accel.evaluation.detect import Detections, Found
+from yolo_accel.evaluation.scoring import Scorer, Scores
 from yolo_accel.models.graph import Detector
 from yolo_accel.models.transfer import match_classes
 
@@ -25,16 +26,21 @@ _SPLIT_NAMES = {"valid": "val", "validation": "val"}
 class Evaluation:
     data: DetectionData
     split: str
-    detections: np.ndarray  # rows as the scorer takes them
+    detections: Found
     scores: Scores
 
     def as_coco_results(self) -> list[dict[str, Any]]:
         """With the data's own ids."""
         images, categories = self.data.image_ids(self.split), self.data.category_ids_of(self.split)
-        return [
+        results = [
             {"image_id": images[int(image)], "category_id": categories[int(category)], "bbox": box, "score": score}
-            for image, *box, score, category in self.detections.tolist()
+            for image, *box, score, category in self.detections.rows.tolist()
         ]
+        table = self.data.splits[self.split].data
+        sizes = list(zip(table["height"].to_pylist(), table["width"].to_pylist(), strict=True))
+        for result, image, mask in zip(results, self.detections.rows[:, 0], self.detections.masks, strict=False):
+            result["segmentation"] = {"size": sizes[int(image)], "counts": mask}
+        return results
 
 
 def evaluate(
@@ -44,18 +50,20 @@ def evaluate(
     if split not in data.splits:
         raise UserError(f"The data has no split `{split}`.", f"It has: {', '.join(data.splits)}.")
     require_fitting_size(imgsz, model)
+    if model.architecture.task == "segment":
+        require_masks({split: data.splits[split]})
     in_data, note = match_classes(model.classes, data.classes)
     if note:
         say(note)
     detections = Detections(Loader(Samples(data.splits[split], imgsz, "none"), workers=2), model.stride, device)
     batches = detections.of(model.folded().to(device))
     try:
-        rows = in_image_order(tqdm(batches, "Validating", len(detections.batches), leave=False, disable=None))
+        found = Found.joined(tqdm(batches, "Validating", len(detections.batches), leave=False, disable=None))
     except UnreadableImage as error:
         raise UserError(f"Cannot read {error}.", "Repair or remove the image.") from None
-    rows[:, 6] = np.array(in_data)[rows[:, 6].astype(int)]
-    rows = rows[rows[:, 6] >= 0]
-    return Evaluation(data, split, rows, Scorer(data.splits[split], data.classes)([rows]))
+    found.rows[:, 6] = np.array(in_data)[found.rows[:, 6].astype(int)]
+    found = found.take(np.flatnonzero(found.rows[:, 6] >= 0))
+    return Evaluation(data, split, found, Scorer(data.splits[split], data.classes, model.architecture.task)(found))
 
 
 def require_fitting_size(imgsz: int, model: Detector) -> None:

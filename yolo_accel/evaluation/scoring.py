@@ -1,14 +1,17 @@
 """COCO's scores, from hotcoco."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 from datasets import Dataset
 from hotcoco import COCO, COCOeval
 
+from yolo_accel.config import Task
+from yolo_accel.data.masks import as_rle
 from yolo_accel.data.schema import flat, object_counts
+from yolo_accel.evaluation.detect import Found
 
 SUMMARY = (
     *("ap", "ap50", "ap75", "ap_small", "ap_medium", "ap_large"),
@@ -19,24 +22,26 @@ SUMMARY = (
 class ClassScore(NamedTuple):
     name: str
     objects: int
-    ap: float | None  # None for a class with no objects
-    ap50: float | None
+    ap: float | None = None  # None for a class with no objects
+    ap50: float | None = None
+    mask_ap: float | None = None
+    mask_ap50: float | None = None
 
 
 @dataclass(frozen=True)
 class Scores:
-    summary: dict[str, float | None]  # None where no object is of that size
+    summary: dict[str, float | None]  # None where no object is of that size. A segmenter's has `mask_ap` and so on too
     classes: list[ClassScore]
 
 
 class Scorer:
     """Images, classes and objects are numbered from 1 here, since COCO's matching takes 0 for "none"."""
 
-    def __init__(self, split: Dataset, classes: list[str]) -> None:
+    def __init__(self, split: Dataset, classes: list[str], task: Task = "detect") -> None:
         table = split.with_format("arrow")[:]
         categories, crowds, difficult = (flat(table, field) for field in ("category", "iscrowd", "difficult"))
-        sizes = zip(table["width"].to_pylist(), table["height"].to_pylist(), strict=True)
-        self.classes = classes
+        self.sizes = sizes = list(zip(table["width"].to_pylist(), table["height"].to_pylist(), strict=True))
+        self.classes, self.task = classes, task
         self.counts = np.bincount(categories[~crowds & ~difficult], minlength=len(classes)).tolist()
         self.truth = COCO.from_arrays(
             [{"id": number, "width": width, "height": height} for number, (width, height) in enumerate(sizes, 1)],
@@ -46,26 +51,40 @@ class Scorer:
             flat(table, "bbox"),
             area=np.where(difficult, -1.0, flat(table, "area")),  # outside every range: neither hit nor miss
             iscrowd=crowds,
+            segmentation=self._masks(table) if task == "segment" else None,
         )
 
-    def __call__(self, detections: Iterable[np.ndarray]) -> Scores:
-        """Rows are: image, left, top, width, height, score, class."""
-        rows = in_image_order(detections) + np.array([1, 0, 0, 0, 0, 0, 1])
-        evaluation = COCOeval(self.truth, self.truth.load_res(rows), "bbox")
+    def __call__(self, found: Found) -> Scores:
+        rows = found.rows + np.array([1, 0, 0, 0, 0, 0, 1])
+        summary, by_class = self._score(self.truth.load_res(rows), "bbox")
+        if self.task == "segment":
+            results = [  # with no boxes, so that a detection's size is that of its mask
+                {"image_id": int(image), "category_id": int(category), "score": score}
+                | {"segmentation": {"size": self.sizes[int(image) - 1][::-1], "counts": mask}}
+                for (image, *_, score, category), mask in zip(rows.tolist(), found.masks, strict=True)
+            ]
+            mask_summary, mask_by_class = self._score(self.truth.load_res(results), "segm")
+            summary |= {f"mask_{name}": figure for name, figure in mask_summary.items()}
+            by_class = [boxes + masks for boxes, masks in zip(by_class, mask_by_class, strict=True)]
+        classes = [
+            ClassScore(name, count, *(figures if count else ()))
+            for name, count, figures in zip(self.classes, self.counts, by_class, strict=True)
+        ]
+        return Scores(summary, classes)
+
+    def _score(self, results: COCO, kind: str) -> tuple[dict[str, float | None], list[tuple[float, ...]]]:
+        """The summary, and each class's AP and AP50."""
+        evaluation = COCOeval(self.truth, results, kind)
         evaluation.evaluate()
         evaluation.accumulate()
         evaluation.summary_lines()
         summary = {name: float(x) if x >= 0 else None for name, x in zip(SUMMARY, evaluation.stats, strict=True)}
         precision = np.asarray((evaluation.eval or {})["precision"])[..., 0, -1]  # [overlap, recall, class]
-        classes = [
-            ClassScore(name, count, float(curves.mean()), float(curves[0].mean()))
-            if count
-            else ClassScore(name, 0, None, None)
-            for name, count, curves in zip(self.classes, self.counts, precision.transpose(2, 0, 1), strict=True)
+        return summary, [(float(curves.mean()), float(curves[0].mean())) for curves in precision.transpose(2, 0, 1)]
+
+    def _masks(self, table: pa.Table) -> list[Any]:
+        return [
+            as_rle(mask, box, *size)
+            for objects, size in zip(table["objects"], self.sizes, strict=True)
+            for mask, box in zip(objects["masks"].as_py(), objects["bbox"].as_py(), strict=True)
         ]
-        return Scores(summary, classes)
-
-
-def in_image_order(detections: Iterable[np.ndarray]) -> np.ndarray:
-    rows = np.concatenate([np.zeros((0, 7)), *detections])
-    return rows[np.argsort(rows[:, 0], kind="stable")]

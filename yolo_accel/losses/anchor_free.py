@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from yolo_accel.losses.assigner import assign
+from yolo_accel.losses.assigner import Assignment, assign
 from yolo_accel.losses.cross_entropy import CrossEntropy
 from yolo_accel.losses.gather import take
 from yolo_accel.losses.overlap import complete_iou
@@ -23,9 +23,13 @@ class AnchorFreeLoss:
 
     def __call__(self, output: Cells, objects: Objects) -> tuple[Tensor, Tensor]:
         """The summed terms [3], and these images' share of the normaliser."""
+        terms, assignment = self.assigned(output, objects)
+        return terms, assignment.weights.sum()
+
+    def assigned(self, output: Cells, objects: Objects) -> tuple[Tensor, Assignment]:
         with torch.no_grad():
             predicted = boxes_xyxy(output.side_logits, output.centres, output.strides)
-        cells, weights = assign(predicted, output.class_logits, output.centres, objects)
+        cells, weights = assignment = assign(predicted, output.class_logits, output.centres, objects)
         place = objects.image[:, None] * len(output.centres) + cells
         centres, strides, truth = output.centres[cells], output.strides[cells], objects.boxes_xyxy[:, None]
         side_logits = take(output.side_logits.flatten(0, 1), place)
@@ -42,4 +46,4 @@ class AnchorFreeLoss:
         distribution = -(shares * side_logits.log_softmax(-1)).sum(-1).mean(-1)
 
         terms = ((weights * box).sum(), classification, (weights * distribution).sum())
-        return torch.stack([gain * term for gain, term in zip(self.gains, terms, strict=True)]), weights.sum()
+        return torch.stack([gain * term for gain, term in zip(self.gains, terms, strict=True)]), assignment

@@ -4,10 +4,12 @@ from yolo_accel.config import Config
 from yolo_accel.losses.anchor_free import AnchorFreeLoss
 from yolo_accel.losses.anchored import AnchorLoss
 from yolo_accel.losses.cross_entropy import CrossEntropy
+from yolo_accel.losses.masks import MaskLoss
 from yolo_accel.models.anchor_head import AnchorHead
 from yolo_accel.models.graph import Detector
+from yolo_accel.models.mask_head import MaskHead
 
-Loss = AnchorFreeLoss | AnchorLoss
+Loss = AnchorFreeLoss | AnchorLoss | MaskLoss
 BOX_GAINS = {"Anchor": 0.05, "AnchorFree": 7.5}
 
 
@@ -19,4 +21,5 @@ def loss_for(model: Detector, config: Config) -> Loss:
         return AnchorLoss(
             model.head, gains, config.anchor_ratio, class_loss, CrossEntropy(config.object_positive_weight)
         )
-    return AnchorFreeLoss((box_gain, config.class_gain, config.distribution_gain), class_loss)
+    loss = AnchorFreeLoss((box_gain, config.class_gain, config.distribution_gain), class_loss)
+    return MaskLoss(loss, config.mask_gain, model.head.prototype_stride) if isinstance(model.head, MaskHead) else loss

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from yolo_accel.errors import UserError
 from yolo_accel.models import yolov5, yolov9
-from yolo_accel.models.graph import Architecture
+from yolo_accel.models.graph import MASKS, Architecture, Layer
 from yolo_accel.models.importers.darknet_cfg import Network, read_cfg
 from yolo_accel.models.importers.darknet_weights import read_darknet
 from yolo_accel.models.importers.libreyolo import from_libreyolo
@@ -19,23 +19,27 @@ from yolo_accel.models.weights import Weights, read_safetensors
 from yolo_accel.models.yolov3 import yolov3, yolov3_tiny
 
 _DARKNET = [yolov3(), yolov3_tiny(), yolov3(spp=True)]
+_GELAN = replace(yolov9.yolov9("c"), name="gelan-c")  # YOLOv9 without its auxiliary branch is GELAN
+_GELAN_MASKS = Layer("AnchorFree", {"masks": MASKS, "mask_width": 256}, _GELAN.head.source)
 NAMED = {
     architecture.name: architecture
     for architecture in (
         *_DARKNET,
         *(yolov5.yolov5(letter) for letter in yolov5.SIZES),
         *(yolov5.yolov5(letter, anchors=None) for letter in yolov5.SIZES),
-        replace(yolov9.yolov9("c"), name="gelan-c"),  # YOLOv9 without its auxiliary branch is GELAN
+        _GELAN,
+        replace(_GELAN, name="gelan-c-seg", head=_GELAN_MASKS),
         *(yolov9.yolov9(letter) for letter in yolov9.SIZES),
     )
 }
 # Hub repository and file
 COCO_WEIGHTS = {f"yolov9{size}": (f"LibreYOLO/LibreYOLO9{size}", f"LibreYOLO9{size}.pt") for size in yolov9.SIZES}
 COCO_WEIGHTS["gelan-c"] = COCO_WEIGHTS["yolov9c"]
+COCO_WEIGHTS |= {f"{name}-seg": place for name, place in COCO_WEIGHTS.items()}  # a detector's, under new masks
 # The files that users fetch for themselves, and where from.
 OTHERS_WEIGHTS = {
     r"yolov5[nsmlx]6?\.pt": "https://github.com/ultralytics/yolov5/releases (AGPL)",
-    r"(gelan|yolov9)-\w(-converted)?\.pt": "https://github.com/WongKinYiu/yolov9/releases (GPL)",
+    r"(gelan|yolov9)-\w(-converted|-seg)?\.pt": "https://github.com/WongKinYiu/yolov9/releases (GPL)",
     r"yolov3(-tiny|-spp)?\.weights|darknet53\.conv\.74": "https://pjreddie.com/darknet/yolo/ (public domain)",
 }
 _READERS = {".cfg": lambda path: read_cfg(path).architecture, ".yaml": read_yaml, ".yml": read_yaml}
@@ -51,6 +55,8 @@ def find_architecture(model: str) -> Architecture:
         if (name := PureWindowsPath(model).stem.replace("yolov9-", "yolov9")) in NAMED:
             return NAMED[name]
         raise UserError(f"There is no model file {model}.", "Check the path. `yolo-accel models` lists those built in.")
+    if model.endswith("-seg") and model not in NAMED:
+        return replace(find_architecture(model.removesuffix("-seg")).for_task("segment"), name=model)
     if model.startswith("timm/"):
         return yolov9.on_timm(model.removeprefix("timm/"))
     if model not in NAMED:
@@ -84,7 +90,7 @@ def read_weights(source: str | Path, model: str | None = None) -> Weights:
 def weights_origin(name: str) -> str:
     """Where a built-in model's COCO weights come from."""
     if name in COCO_WEIGHTS:
-        return f"downloaded from the Hub: {COCO_WEIGHTS[name][0]} (MIT)"
+        return f"downloaded from the Hub: {COCO_WEIGHTS[name][0]} (MIT){', without masks' * name.endswith('-seg')}"
     file = f"{name}.weights" if NAMED[name] in _DARKNET else f"{name.removesuffix('u')}.pt"
     return f"fetch {file}{', for the body,' * name.endswith('u')} from {_published_at(file)}"
 
@@ -130,6 +136,7 @@ def _read_torch_file(path: Path) -> Weights:
     architecture = weights.model().architecture
     for known in NAMED.values():
         same_body = (known.layers, known.activation) == (architecture.layers, architecture.activation)
-        if same_body and known.head.block == architecture.head.block and architecture.name not in NAMED:
+        same_head = (known.head.block, known.task) == (architecture.head.block, architecture.task)
+        if same_body and same_head and architecture.name not in NAMED:
             architecture = replace(architecture, name=known.name)
     return Weights(replace(weights.description, architecture=architecture), weights.tensors, weights.ignored)

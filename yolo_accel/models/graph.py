@@ -9,11 +9,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 from torch import Tensor, nn
 
+from yolo_accel.config import Task
 from yolo_accel.errors import UserError
 from yolo_accel.models import blocks
 from yolo_accel.models.anchor_head import AnchorHead
 from yolo_accel.models.backbone import TimmBackbone
 from yolo_accel.models.heads import AnchorFreeHead
+from yolo_accel.models.mask_head import MaskHead
 
 BLOCKS: dict[str, Callable[..., nn.Module]] = {
     "AConv": blocks.AConv,
@@ -38,6 +40,7 @@ BLOCKS: dict[str, Callable[..., nn.Module]] = {
     "ZeroPad": blocks.ZeroPad,
 }
 HEADS: dict[str, Callable[..., AnchorFreeHead | AnchorHead]] = {"AnchorFree": AnchorFreeHead, "Anchor": AnchorHead}
+MASKS = 32  # prototypes
 PROBE_SIZE = 128  # also the largest stride
 MOST_PARAMETERS = 500_000_000
 
@@ -59,6 +62,24 @@ class Architecture(Struct, frozen=True, forbid_unknown_fields=True, omit_default
 
     def with_head_options(self, **options: Any) -> "Architecture":
         return replace(self, head=replace(self.head, options=self.head.options | options))
+
+    @property
+    def task(self) -> Task:
+        return "segment" if "masks" in self.head.options else "detect"
+
+    def for_task(self, task: Task | None) -> "Architecture":
+        """With or without masks. The rest is the same, so the one's weights can start the other."""
+        if task in (None, self.task):
+            return self
+        if task == "detect":
+            options = {key: value for key, value in self.head.options.items() if not key.startswith("mask")}
+            return replace(self, head=replace(self.head, options=options))
+        if self.head.block == "Anchor":
+            raise UserError(
+                f"{self.name} has anchors, and only anchor-free models learn masks.",
+                "Choose one such as --model yolov5nu, which YOLOv5n's weights can start, or yolov9t.",
+            )
+        return self.with_head_options(masks=MASKS)
 
     def sources(self) -> dict[int, list[int]]:
         """For the head, which is numbered last, and each layer that it depends on: what it reads. -1 is the image."""
@@ -139,7 +160,8 @@ class Detector(nn.Module):
             raise ValueError("the size of a map that it reads does not divide the image's")
         strides = [PROBE_SIZE // x.shape[-1] for x in maps]
         head = self.architecture.head
-        self.head = HEADS[head.block](_channels(maps), strides, len(self.classes), **head.options)
+        kind = MaskHead if self.architecture.task == "segment" else HEADS[head.block]
+        self.head = kind(_channels(maps), strides, len(self.classes), **head.options)
         # The body may go coarser than any map that the head reads.
         self.stride = PROBE_SIZE // min(x.shape[-1] for x in outputs.values() if isinstance(x, Tensor))
 

@@ -38,16 +38,13 @@ class AnchorFreeHead(nn.Module):
         # Small first boxes and rare objects: the first steps then go to learning, not to undoing the start.
         side_bias = -0.5 * torch.arange(BINS).repeat(4)
         class_bias = torch.full((classes,), -5.5)
-        self.boxes = nn.ModuleList(_tower(width, box_width, side_bias, box_groups) for width in inputs)
-        self.classes = nn.ModuleList(_tower(width, class_width, class_bias) for width in inputs)
+        self.boxes = nn.ModuleList(tower(width, box_width, side_bias, box_groups) for width in inputs)
+        self.classes = nn.ModuleList(tower(width, class_width, class_bias) for width in inputs)
 
     def forward(self, maps: list[Tensor]) -> Cells:
-        def per_cell(towers: nn.ModuleList) -> Tensor:
-            levels = [tower(x).permute(0, 2, 3, 1).flatten(1, 2) for tower, x in zip(towers, maps, strict=True)]
-            return torch.cat(levels, 1).float()
-
         grid = torch.cat([cell_grid(x, stride) for x, stride in zip(maps, self.strides, strict=True)])
-        return Cells(per_cell(self.boxes).unflatten(-1, (4, BINS)), per_cell(self.classes), grid[:, :2], grid[:, 2:])
+        side_logits = per_cell(self.boxes, maps).unflatten(-1, (4, BINS))
+        return Cells(side_logits, per_cell(self.classes, maps), grid[:, :2], grid[:, 2:])
 
     def decode(self, cells: Cells) -> tuple[Tensor, Tensor]:
         """Boxes [B, A, 4] (xyxy, pixels) and scores [B, A, classes]."""
@@ -60,10 +57,16 @@ class AnchorFreeHead(nn.Module):
         }
 
 
-def _tower(inputs: int, width: int, bias: Tensor, groups: int = 1) -> nn.Sequential:
+def tower(inputs: int, width: int, bias: Tensor, groups: int = 1) -> nn.Sequential:
     output = nn.Conv2d(width, len(bias), 1, groups=groups)
     output.bias = nn.Parameter(bias.clone())
     return nn.Sequential(Conv(inputs, width, 3), Conv(width, width, 3, groups=groups), output)
+
+
+def per_cell(towers: nn.ModuleList, maps: list[Tensor]) -> Tensor:
+    """[B, A, channels]: each tower's output on its own map."""
+    levels = [level(x).permute(0, 2, 3, 1).flatten(1, 2) for level, x in zip(towers, maps, strict=True)]
+    return torch.cat(levels, 1).float()
 
 
 def cell_grid(features: Tensor, stride: int) -> Tensor:

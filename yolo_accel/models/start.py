@@ -7,7 +7,7 @@ from pathlib import Path
 from huggingface_hub import hf_hub_download
 from numpy.typing import ArrayLike
 
-from yolo_accel.config import Config
+from yolo_accel.config import Config, Task
 from yolo_accel.errors import UserError
 from yolo_accel.models.anchor_head import AnchorHead
 from yolo_accel.models.anchors import checked_anchors
@@ -35,7 +35,7 @@ class Start:
 
 def starting_model(config: Config, classes: list[str], box_sizes: Callable[[], ArrayLike], say: Say) -> Start:
     """`box_sizes` gives the training boxes' widths and heights [n, 2], in pixels at the run's image size."""
-    start = _chosen(config.model, config.weights, classes, say)
+    start = _chosen(config.model, config.weights, config.task, classes, say)
     architecture, head = start.model.architecture, start.model.head
     if config.model and architecture.name not in (config.model, Path(config.model).name):
         say(f"There is no file {config.model}, so the built-in {architecture.name} is used.")
@@ -52,27 +52,32 @@ def starting_model(config: Config, classes: list[str], box_sizes: Callable[[], A
     return start
 
 
-def _chosen(name: str | None, source: str | None, classes: list[str], say: Say) -> Start:
+def _chosen(name: str | None, source: str | None, task: Task | None, classes: list[str], say: Say) -> Start:
+    def named(name: str) -> Architecture:
+        return find_architecture(name).for_task(task)
+
     if source is None and name is None:
         try:
-            return _published(find_architecture(DEFAULT_MODEL), classes, say)
+            return _published(named(DEFAULT_MODEL), classes, say)
         except Unavailable as error:
             say(f"{error.cause} Starting from {FALLBACK_MODEL}, with ImageNet weights, instead.")
-            return _published(find_architecture(FALLBACK_MODEL), classes, say)
+            return _published(named(FALLBACK_MODEL), classes, say)
     if source is None:
-        return _published(find_architecture(str(name)), classes, say)
+        return _published(named(str(name)), classes, say)
     if source == "none":
-        return Start(Detector(find_architecture(name or DEFAULT_MODEL), classes), [])
+        return Start(Detector(named(name or DEFAULT_MODEL), classes), [])
     weights = read_weights(source, name)
     own = weights.description.architecture
     is_own = name is None or (name == own.name and not Path(name).is_file())
-    return _from_weights(own if is_own else find_architecture(str(name)), weights, classes, say)
+    return _from_weights(own.for_task(task) if is_own else named(str(name)), weights, classes, say)
 
 
 def _from_weights(architecture: Architecture, weights: Weights, classes: list[str], say: Say) -> Start:
     own = weights.description.architecture
     if architecture.head.block == own.head.block == "AnchorFree":
         architecture = architecture.with_head_options(class_width=own.head.options.get("class_width"))
+        if architecture.task == own.task == "segment" and "mask_width" not in architecture.head.options:
+            architecture = architecture.with_head_options(mask_width=own.head.options.get("mask_width"))
     elif architecture.name in NAMED and architecture.name == own.name:
         architecture = own  # with the anchors that the weights were trained for
     model = Detector(architecture, classes)

@@ -7,6 +7,7 @@ from yolo_accel.models.graph import Detector, parameter_count
 from yolo_accel.models.weights import Weights
 
 LEAST_SHARE = 0.05  # of the body; unrelated models can have a small layer in common by chance
+_FINDS_BOXES = re.compile(r"head\.(?!prototypes|coefficients)")
 
 
 def carry_over(weights: Weights, model: Detector) -> tuple[list[str], str]:
@@ -31,7 +32,7 @@ def carry_over(weights: Weights, model: Detector) -> tuple[list[str], str]:
     if unused := [*(name for name in source if name not in target), *weights.ignored]:
         account += f" {len(unused)} of the file's have no place: {_modules(unused)}."
     # A class's rows mean something only on top of the layers that they were trained on.
-    head_is_whole = {name for name in new if name.startswith("head.")} == by_class <= source.keys()
+    head_is_whole = {name for name in new if _FINDS_BOXES.match(name)} == by_class <= source.keys()
     if by_class and head_is_whole and (kept := _carry_classes(weights, model)):
         account += f" Classes that keep what they learned: {', '.join(kept)}."
     return fitting, account

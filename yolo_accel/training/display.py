@@ -7,6 +7,7 @@ from tqdm import tqdm
 
 from yolo_accel.data.schedule import Schedule
 from yolo_accel.distributed.watch import Watch
+from yolo_accel.runs.ranking import described
 from yolo_accel.training.progress import Progress
 
 LINE_EVERY = 60.0  # seconds, within an epoch
@@ -40,9 +41,7 @@ class Display:
     def epoch(self, record: dict[str, Any]) -> None:
         parts = [self._epoch(record["epoch"]), *(f"{name} {loss:.3f}" for name, loss in record["losses"].items())]
         parts.append(f"{record['images_per_s']:.1f} images/s")
-        if "ap" in record:
-            parts += [f"AP {record['ap']:.3f}", f"AP50 {record['ap50']:.3f}"]
-        self._line("  ".join(parts))
+        self._line("  ".join([*parts, *described(record)]))
 
     def _epoch(self, number: int) -> str:
         epochs = str(self.schedule.config.epochs)

@@ -14,7 +14,7 @@ from yolo_accel.data.schedule import Schedule
 from yolo_accel.distributed.group import Group
 from yolo_accel.losses.choose import loss_for
 from yolo_accel.models.graph import Detector
-from yolo_accel.objects import Objects
+from yolo_accel.objects import MaskedObjects, Objects
 from yolo_accel.training.graphs import Replayed
 from yolo_accel.training.optimizers import make_optimizer
 from yolo_accel.training.parameters import FlatParameters, freeze
@@ -26,7 +26,7 @@ NORMALISER_PER_IMAGE = 16
 class Tail(NamedTuple):
     """Small values that ride on the gradients' all-reduce, so that a step has one collective."""
 
-    losses: Tensor  # [3]
+    losses: Tensor  # one for each of the loss's names
     normaliser: Tensor  # [1]
     stop: Tensor  # [1]: how many ranks want to stop
     skipped: Tensor  # [1]
@@ -35,11 +35,11 @@ class Tail(NamedTuple):
 
     @classmethod
     def over(cls, flat: Tensor, ranks: int) -> "Tail":
-        return cls(*flat.split([3, 1, 1, 1, ranks, ranks]))
+        return cls(*flat.split([len(flat) - cls.size(0, ranks), 1, 1, 1, ranks, ranks]))
 
     @staticmethod
-    def size(ranks: int) -> int:
-        return 6 + 2 * ranks
+    def size(terms: int, ranks: int) -> int:
+        return terms + 3 + 2 * ranks
 
 
 def step_mark(step: int) -> int:
@@ -66,12 +66,14 @@ class Learner:
         self.model = accelerator.prepare_model(model.to(memory_format=torch.channels_last), evaluation_mode=True)
         freeze(self.model, config.freeze, config.freeze_bn)
         self.loss = loss_for(self.model, config)
+        self._labels: Any = MaskedObjects if model.architecture.task == "segment" else Objects
         self.flat = FlatParameters(self.model, pretrained)
         self.average = self.flat.values.clone()
         self.good_buffers = self.flat.buffers.clone()
 
-        self.bucket = self.flat.values.new_zeros(self.flat.trained_size + Tail.size(group.ranks))
-        self.gradients, self.flat_tail = self.bucket.split([self.flat.trained_size, Tail.size(group.ranks)])
+        sizes = [self.flat.trained_size, Tail.size(len(self.loss.names), group.ranks)]
+        self.bucket = self.flat.values.new_zeros(sum(sizes))
+        self.gradients, self.flat_tail = self.bucket.split(sizes)
         self.tail = Tail.over(self.flat_tail, group.ranks)
         self._gradient_views = list(self.flat.named(self.gradients).values())
         fast_dtype = torch.bfloat16 if accelerator.mixed_precision == "bf16" else torch.float32
@@ -153,7 +155,7 @@ class Learner:
     def _forward_backward(self, images: Tensor, *objects: Tensor) -> None:
         output = self.model(images)
         if len(images):
-            terms, normaliser = self.loss(output, Objects(*objects))
+            terms, normaliser = self.loss(output, self._labels(*objects))
             self.tail.losses.add_(terms.detach())
             self.tail.normaliser.add_(normaliser)
         else:  # the other ranks wait for this one in every shared BatchNorm

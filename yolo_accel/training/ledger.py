@@ -5,6 +5,7 @@ import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from itertools import zip_longest
 from typing import NamedTuple
 
 import torch
@@ -82,7 +83,9 @@ class Ledger:
         if tail.skipped:
             self._skipped(step, tail.non_finite.nonzero().flatten().tolist())
         else:
-            tally.losses = [total + term for total, term in zip(tally.losses, tail.losses.tolist(), strict=True)]
+            tally.losses = [
+                total + term for total, term in zip_longest(tally.losses, tail.losses.tolist(), fillvalue=0)
+            ]
             tally.normaliser += max(1.0, tail.normaliser.item())
 
     def _skipped(self, step: int, ranks: list[int]) -> None:

@@ -10,7 +10,7 @@ from yolo_accel.models.weights import Description
 class Tally(Struct):
     """Sums over the epoch so far."""
 
-    losses: list[float] = field(default_factory=lambda: [0.0, 0.0, 0.0])
+    losses: list[float] = []  # empty until a step has counted
     normaliser: float = 0
     images: int = 0
     seconds: float = 0
@@ -23,7 +23,7 @@ class Progress(Struct):
     history: list[dict[str, Any]] = []  # the lines of metrics.jsonl
     tally: Tally = field(default_factory=Tally)
     elapsed_s: float = 0
-    best_ap: float | None = None
+    best_ap: float | None = None  # by `ranking.merit`
     best_epoch: int = 0
     stopped_early_of: int = 0  # the run's length when patience ran out; a longer one goes on
     skipped_in_a_row: int = 0

@@ -20,6 +20,7 @@ from yolo_accel.config import Config
 from yolo_accel.data.batches import Batches
 from yolo_accel.data.load import DetectionData, load_data
 from yolo_accel.data.loader import Loader
+from yolo_accel.data.masks import require_masks
 from yolo_accel.data.order import Order
 from yolo_accel.data.samples import Samples
 from yolo_accel.data.schedule import Schedule
@@ -100,6 +101,7 @@ def set_up(given: Mapping[str, Any], claim: Claim | None, watch: Watch) -> Train
     config = replace(
         config,
         data=data.source,
+        task=model.architecture.task,
         model=config.model if config.model or config.weights not in (None, "none") else model.architecture.name,
         precision=preflight.choose_precision(config, given, group, device, model),
     )
@@ -194,6 +196,10 @@ def _start(config: Config, data: DetectionData, watch: Watch) -> Files:
     torch.manual_seed(config.seed)
     start = starting_model(config, data.classes, box_sizes, watch.say)
     require_fitting_size(config.imgsz, start.model)
+    if start.model.architecture.task == "segment":
+        require_masks({name: data.splits[name] for name in ("train", "val")})
+    elif config.copy_paste:
+        watch.say("Copy-paste moves objects by their masks, so a detector trains without it.")
     return snapshot.of_start(start, config.imgsz)
 
 

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable
+from itertools import chain
 
 import torch
 from datasets import Dataset
@@ -9,7 +10,7 @@ from torch import Tensor
 
 from yolo_accel.data.loader import Loader
 from yolo_accel.distributed.group import Group
-from yolo_accel.evaluation.detect import Detections
+from yolo_accel.evaluation.detect import Detections, Found
 from yolo_accel.evaluation.scoring import Scorer, Scores
 from yolo_accel.models.graph import Detector
 
@@ -28,20 +29,20 @@ class Validator:
         self.model, self.group = copy.deepcopy(model).to(device), group
         # Without gradients an image needs far less memory, but a run that has run out of it must shrink here too.
         self.detections = Detections(loader, model.stride, device, micro_batch and 2 * micro_batch)
-        self.scorer = Scorer(split, model.classes) if group.rank == 0 else None
+        self.scorer = Scorer(split, model.classes, model.architecture.task) if group.rank == 0 else None
 
     def __call__(self, weights: dict[str, Tensor], wants_to_stop: Callable[[], bool]) -> Scores | None:
         """None, on every rank, if one of them was asked to stop. A resumed run then validates again."""
         self.model.load_state_dict(weights)
         found, stopped = [], False
-        for rows in self.detections.of(self.model.folded(), self.group.rank, self.group.ranks):
+        for batch in self.detections.of(self.model.folded(), self.group.rank, self.group.ranks):
             self.group.watch.tick()
-            found.append(rows)
+            found.append(batch)
             if stopped := wants_to_stop():
                 break
         gathered = self.group.gather(None if stopped else found)
         if any(share is None for share in gathered):
             return None
         self.group.watch.enter("scoring")
-        scores = self.scorer(rows for share in gathered for rows in share) if self.scorer else None
+        scores = self.scorer(Found.joined(chain(*gathered))) if self.scorer else None
         return self.group.from_first(scores)

@@ -4,7 +4,7 @@ import numpy as np
 
 SMALLEST_SIDE = 2  # pixels
 SMALLEST_VISIBLE_SHARE = 0.1
-_BEFORE_ORIGIN = np.array([[1, 1], [0, 1], [1, 0], [0, 0]])  # by tile: whether it lies left of, and above, the origin
+BEFORE_ORIGIN = np.array([[1, 1], [0, 1], [1, 0], [0, 0]])  # by tile: whether it lies left of, and above, the origin
 _CORNERS = np.array([[0, 1], [2, 1], [2, 3], [0, 3]])
 
 
@@ -12,7 +12,7 @@ def move_boxes(
     fractions_xyxy: np.ndarray, tile: np.ndarray, tile_sizes: np.ndarray, to_output: np.ndarray, side: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each argument has a row an object. Gives boxes in output pixels, and which show enough to be learned."""
-    corners = (fractions_xyxy[:, _CORNERS] - _BEFORE_ORIGIN[tile][:, None]) * tile_sizes[:, None]
+    corners = (fractions_xyxy[:, _CORNERS] - BEFORE_ORIGIN[tile][:, None]) * tile_sizes[:, None]
     moved = corners @ to_output[:, :, :2].transpose(0, 2, 1) + to_output[:, None, :, 2]
     depth = moved[..., 2:]
     points = moved[..., :2] / depth.clip(min=1e-6)

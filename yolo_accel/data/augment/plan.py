@@ -9,6 +9,8 @@ from yolo_accel.config import Config
 
 HISTORY = 8  # a mosaic's partners were in the same slot at most this many steps ago
 EMPTY = -1
+WIDEST_MARGIN = 0.1  # of a box, on each side, over which its mask is learned too
+MOST_PASTED = 8
 LOWER_RIGHT = 3  # tiles are numbered upper left, upper right, lower left, lower right
 
 
@@ -28,6 +30,21 @@ class Plan:
     hsv: np.ndarray  # [B, 3]: hue shift in turns, saturation gain, value gain
 
 
+@dataclass(frozen=True)
+class MaskPlan:
+    donor: View
+    paste_seeds: np.ndarray  # [B]: picks the donor's objects; 0 where there is no copy-paste
+    margins: np.ndarray  # [B, 4]: they vary so that in time a mask's grid of points visits all of it
+
+    def pasted(self, slots: np.ndarray, image: np.ndarray) -> np.ndarray:
+        """Of the donors' objects, whose `image` counts through `slots`, the rows of half of each one's."""
+        chosen = []
+        for number, seed in enumerate(self.paste_seeds[slots]):
+            rows = np.random.default_rng(seed).permutation(np.flatnonzero(image == number))
+            chosen.append(rows[: min(MOST_PASTED, -(-len(rows) // 2))])
+        return np.concatenate(chosen)
+
+
 def draw_plan(config: Config, step: int, batch_size: int, mixing: bool) -> Plan:
     """`mixing` is false once mosaic has closed."""
     random = np.random.default_rng([config.seed, 1, step])
@@ -38,6 +55,14 @@ def draw_plan(config: Config, step: int, batch_size: int, mixing: bool) -> Plan:
     blend = random.beta(32, 32, batch_size) * (random.random(batch_size) < config.mixup * mixing)
     reach = np.array([config.hsv_h, config.hsv_s, config.hsv_v])
     return Plan(main, blended, blend, random.uniform(-reach, reach, (batch_size, 3)) + np.array([0, 1, 1]))
+
+
+def draw_mask_plan(config: Config, step: int, batch_size: int, mixing: bool) -> MaskPlan:
+    random = np.random.default_rng([config.seed, 2, step])
+    partners = random.permuted(np.tile(np.arange(1, HISTORY + 1), (batch_size, 1)), axis=1)
+    donor = _view(random, config, partners[:, :4], random.random(batch_size) < config.mosaic)
+    seeds = random.integers(1, 2**62, batch_size) * (random.random(batch_size) < config.copy_paste * mixing)
+    return MaskPlan(donor, seeds, random.uniform(0, WIDEST_MARGIN, (batch_size, 4)))
 
 
 def _view(random: np.random.Generator, config: Config, ages: np.ndarray, is_mosaic: np.ndarray) -> View:

@@ -1,11 +1,15 @@
 """An object as COCO describes it. Hugging Face sets use the same fields, so both are typed here."""
 
+from io import BytesIO
 from typing import Annotated, Any
 
 import msgspec
+import numpy as np
 from hotcoco import mask
+from PIL import Image
 
 from yolo_accel.data import limits
+from yolo_accel.data.images import UnreadableImage, measure
 
 Id = int | str
 _Pixels = Annotated[int, msgspec.Meta(ge=0, le=limits.PIXELS)]
@@ -37,17 +41,32 @@ class Annotation(msgspec.Struct, gc=False):
 
 def _mask(segmentation: Any) -> dict[str, Any]:
     try:
+        if isinstance(segmentation, dict) and isinstance(segmentation.get("bytes"), bytes):
+            segmentation = _of_picture(segmentation["bytes"])
         found = msgspec.convert(segmentation, _Mask, strict=False)
-    except msgspec.ValidationError:
+    except (msgspec.ValidationError, UnreadableImage, OSError):
         return {"rle_size": (0, 0)}
     if isinstance(found, Rle):
         return {"rle": _compressed(found), "rle_size": found.size}
     return {"polygons": [part for part in found if isinstance(part, list)] or [found]}  # the outer list may be left out
 
 
+def _of_picture(content: bytes) -> dict[str, Any]:
+    """A picture of one object's mask, in which whatever is not 0 is the object."""
+    measure(content, "a mask")
+    pixels = np.atleast_3d(Image.open(BytesIO(content)))
+    colours = pixels[..., : 3 if pixels.shape[2] > 2 else 1]  # without transparency
+    encoded: Any = mask.encode(np.asfortranarray(colours.any(2)))
+    return encoded | {"counts": encoded["counts"].decode()}
+
+
 def _compressed(rle: Rle) -> str | None:
     height, width = rle.size
     if isinstance(rle.counts, str):
+        try:
+            mask.rle_from_string(rle.counts, height, width)
+        except ValueError:
+            return None
         return rle.counts
     if not 0 < sum(rle.counts) == height * width <= limits.PIXELS:
         return None

@@ -14,14 +14,14 @@ from yolo_accel.data.places import keep
 from yolo_accel.data.readers import paths
 from yolo_accel.data.readers.annotations import Annotation, Id
 from yolo_accel.data.readers.hub import Shard
-from yolo_accel.data.schema import features
+from yolo_accel.data.schema import MASK, features
 from yolo_accel.errors import UserError
 
 _IMAGE = ("image", "img", "file_name", "image_path", "filename")
 _BOX = ("bbox", "bboxes", "box", "boxes")
 _CLASS = ("category", "categories", "category_id", "label", "labels", "class", "classes", "class_id", "name")
 _CARRIED = {"area": "area", "iscrowd": "iscrowd", "is_crowd": "iscrowd", "difficult": "difficult"}
-_CARRIED |= {"segmentation": "segmentation", "masks": "masks"}
+_CARRIED |= {"segmentation": "segmentation", "masks": "masks", "mask": "masks"}
 _OBJECTS_AT_ONCE = 10_000
 
 
@@ -185,7 +185,10 @@ def _objects(row: dict[str, Any], columns: _Columns, facts: _Facts, where: str) 
     objects = msgspec.convert(objects, list[dict[str, Any]])
     renamed = [{keys[key]: value for key, value in found.items() if key in keys} for found in objects]
     for found in renamed:
-        if isinstance(masks := found.pop("masks", None), dict):
+        masks = found.pop("masks", None)
+        if isinstance(masks, dict) and masks.keys() & MASK.keys():
             rle = masks.get("rle") and {"size": (facts.height, facts.width), "counts": masks["rle"]}
             found["segmentation"] = rle or masks.get("polygons")
+        elif not found.get("segmentation"):
+            found["segmentation"] = masks
     return renamed

@@ -13,6 +13,7 @@ from yolo_accel.models.importers.text import MOST_LAYERS, read_text
 from yolo_accel.models.yolov5 import scaled_channels, scaled_repeats
 
 Channels = Annotated[int, Meta(ge=1, le=2**16)]
+Prototypes = Annotated[int, Meta(ge=1, le=512)]
 Small = Annotated[int, Meta(ge=1, le=64)]
 Padding = Annotated[int, Meta(ge=0, le=64)]
 Multiple = Annotated[float, Meta(gt=0, le=8)]
@@ -87,7 +88,7 @@ MODULES = {
     "nn.MaxPool2d": _Module("MaxPool", [("window", Small), ("stride", Small | None, None), ("padding", Padding, 0)]),
     "nn.ZeroPad2d": _Module("ZeroPad", [("padding", tuple[Padding, Padding, Padding, Padding])]),
 }
-HEADS = ("Detect", "DDetect", "DualDetect", "DualDDetect")
+HEADS = ("Detect", "DDetect", "DualDetect", "DualDDetect", "Segment")
 
 
 def read_yaml(path: Path) -> Architecture:
@@ -156,6 +157,12 @@ def _head(row: _Row, file: _File) -> Layer:
     """The first argument is the class count, which the data gives."""
     if not isinstance(row.source, list) or not row.source:
         raise ValueError("a head reads from a list of rows")
+    if row.module == "Segment":
+        if len(row.arguments) > 3:
+            raise ValueError("it has anchors, and only anchor-free models learn masks")
+        masks, width = msgspec.convert(row.arguments[1:], tuple[Prototypes, Prototypes])
+        options = {"masks": masks, "mask_width": scaled_channels(width, file.width_multiple)}
+        return Layer("AnchorFree", options, row.source)
     if row.module != "Detect" or len(row.arguments) < 2:
         # The first half of a dual head is an aid to training, which predictions do not use.
         sources = row.source[len(row.source) // 2 :] if row.module.startswith("Dual") else row.source

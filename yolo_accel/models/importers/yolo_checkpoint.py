@@ -23,6 +23,8 @@ def from_checkpoint(file: dict[str, Any], path: Path) -> Weights:
     head = model.modules()[f"model.{head_index}."]
     if architecture.head.block == "Anchor":
         parts = {"m": "outputs"}
+    elif architecture.task == "segment":
+        parts = {"cv2": "boxes", "cv3": "classes", "cv4": "coefficients", "proto": "prototypes"}
     else:
         boxes, classes = ("cv4", "cv5") if "cv4" in head.state["_modules"] else ("cv2", "cv3")
         parts = {boxes: "boxes", classes: "classes"}
