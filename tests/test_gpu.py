@@ -58,6 +58,14 @@ def test_with_sync_bn_two_ranks_train_as_one_does(train, tmp_path):
     assert (shared - one).norm() < 0.05 * (apart - one).norm()
 
 
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+def test_a_rank_with_no_images_takes_part_in_mixed_precision(train, run, precision):
+    train(
+        "--batch-size", 1, "--epochs", 1, "--processes", 2, "--sync-bn", "--precision", precision, env=ON_GPU
+    ).finish()
+    assert not incidents_of(run, "crash")
+
+
 def test_a_stall_on_nccl_is_reported_with_the_flight_record(train, run):
     collective_then_hang = "import torch; torch.distributed.all_reduce(the('Learner').bucket); time.sleep(1000)"
     train("--stall-timeout", 6, under=NCCL, env=ON_GPU, faults=[Fault(collective_then_hang, step=19)]).finish(1)

@@ -25,7 +25,7 @@ def config(name):
     ("launcher", "ranks"),
     [
         (config("cpu"), 1),
-        (config("one_gpu"), 1),
+        ([*config("one_gpu"), "--dynamo_backend", "eager"], 1),
         pytest.param(config("several_gpus"), 2, marks=pytest.mark.slow),
         ([*ACCELERATE, "--multi_gpu", "--num_processes", 2, "--main_process_port", 0], 2),
     ],

@@ -1,6 +1,8 @@
 """A process, told apart from a later one with the same id."""
 
+import sys
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 from msgspec import Struct
@@ -8,18 +10,22 @@ from msgspec import Struct
 
 class ProcessId(Struct, frozen=True):
     pid: int
-    started: float
+    birth: str
 
     @classmethod
     def of(cls, pid: int) -> "ProcessId":
-        return cls(pid, psutil.Process(pid).create_time())
+        if sys.platform != "linux":
+            return cls(pid, str(psutil.Process(pid).create_time()))
+        # Not psutil's start time, which on Linux moves whenever the clock is set.
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text()[:8]
+        ticks_since_boot = int(Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[19])
+        return cls(pid, f"{boot}-{ticks_since_boot}")
 
     def find(self) -> psutil.Process | None:
         """The process, unless it has ended."""
-        with suppress(psutil.Error):
+        with suppress(psutil.Error, OSError):
             process = psutil.Process(self.pid)
-            # Start times are derived from the boot time, which moves a little when the clock is set.
-            if abs(process.create_time() - self.started) < 3 and process.status() != psutil.STATUS_ZOMBIE:
+            if self == ProcessId.of(self.pid) and process.status() != psutil.STATUS_ZOMBIE:
                 return process
         return None
 

@@ -43,3 +43,9 @@ def test_an_unusable_gpu_is_a_fault_and_never_a_quiet_run_on_the_cpu(start, trai
         assert "cannot use the GPU (Tesla K80, 418.67)" in job.output and "--devices cpu" in job.output
     assert not run.exists()
     train("--devices", "cpu", env=gpu_that_torch_cannot_use).finish()
+
+
+def test_a_driver_that_does_not_match_its_library_is_an_error_too(train, tmp_path, gpu_that_torch_cannot_use):
+    words = "Failed to initialize NVML: Driver/library version mismatch"
+    (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\necho '{words}'\nexit 18\n")
+    assert words in train(env=gpu_that_torch_cannot_use).finish(2).output

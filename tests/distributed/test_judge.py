@@ -50,3 +50,19 @@ def test_a_kill_by_the_kernel_counts_as_out_of_memory_until_one_image_is_left():
     finding = Judge().ended([View(0, "host", "step", died_of="OOM")], now=0)
     decisions = [decide(finding, Job(120, 0, micro_batch=size), History(), False, True) for size in (5, 1)]
     assert [(decision.restart, decision.micro_batch) for decision in decisions] == [(True, 3), (False, None)]
+
+
+def test_a_quick_validation_does_not_erase_the_pace_of_slow_steps():
+    def views_at(now):
+        epoch, second = divmod(now, 100)
+        phase, ticks = ("validation", second) if second >= 50 else ("step" if epoch else "first step", 0)
+        return [View(0, "host", phase, step=epoch, ticks=100 * epoch + ticks, beats=now)]
+
+    assert deadlines(views_at) == (None, None)
+
+
+def test_ranks_that_all_stand_at_one_place_are_not_blamed_one_by_one():
+    judge = Judge()
+    for now in (0, 40):
+        stall = judge.stalled([View(rank, "host", "step", beats=now) for rank in range(8)], now, 120)
+    assert "all at one place" in stall.finding.cause and "transport" in stall.finding.remedy

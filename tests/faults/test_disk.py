@@ -81,3 +81,13 @@ def test_a_small_dev_shm_is_enough(start, tiny_options, run, undisturbed):
     prefix = in_own_mounts("mount -t tmpfs -o size=64k none /dev/shm")  # a thousandth of Docker's
     start(*prefix, *CLI, "train", *tiny_options, "--processes", 2, "--out", run).finish()
     assert result_of(run) == result_of(undisturbed(2))
+
+
+def test_a_disk_that_is_really_full_and_holds_the_watchdogs_folder_too(start, tiny_options, tmp_path):
+    disk = tmp_path / "disk"
+    prefix = in_own_mounts(f"mkdir -p {disk} && mount -t tmpfs -o size=30m none {disk}")
+    fill = f"os.system('cat /dev/zero > {disk}/filler 2> /dev/null')"
+    faults = [Fault(fill, step=5), Fault(f"time.sleep(1); os.remove('{disk}/filler')", step=15)]
+    job = start(*prefix, *CLI, "train", *tiny_options, "--out", disk / "run", faults=faults, env={"TMPDIR": str(disk)})
+    assert job.finish().output.count("No space left on device") == 1
+    assert "the disk works again" in job.output and "Restarting" not in job.output

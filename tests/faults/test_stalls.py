@@ -115,3 +115,19 @@ def test_a_slow_rank_is_named_as_a_straggler_and_left_alive(train, run, undistur
     assert [(incident["kind"], incident["rank"]) for incident in incidents_of(run)] == [("straggler", 1)]
     assert status_of(run)["restarts"] == 0
     assert result_of(run) == result_of(undisturbed(2))
+
+
+def test_a_slow_drive_raises_no_alarm(train, run):
+    """Filling the first mosaics takes longer than the timeout, but no one image does."""
+    slow_reads = "import cv2; cv2.imdecode = lambda *args, decode=cv2.imdecode: time.sleep(0.12) or decode(*args)"
+    options = ("--cache", "none", "--stall-timeout", 4, "--epochs", 1, "--close-mosaic", 0)
+    train(*options, faults=[Fault(slow_reads, phase="preflight")]).finish()
+    assert not incidents_of(run)
+
+
+def test_setting_the_clock_ends_nothing(train, run):
+    a_minute_on = (
+        "import psutil; psutil._psplatform.boot_time = lambda boot=psutil.boot_time(): boot + 60; time.sleep(1)"
+    )
+    train(faults=[Fault(a_minute_on, step=3)]).finish()
+    assert not incidents_of(run)

@@ -26,7 +26,7 @@ def held_elsewhere(folder, age):
     lease = Lease(folder / "lease")
     lease.folder.mkdir()
     (lease.folder / "0.json").write_bytes(
-        msgspec.json.encode(Holder("another-host", ProcessId(1, 1), "/mnt/run/lease"))
+        msgspec.json.encode(Holder("another-host", ProcessId(1, "long ago"), "/mnt/run/lease"))
     )
     os.utime(lease.folder / "0.json", (time.time() - age,) * 2)
     return lease

@@ -89,3 +89,11 @@ def test_frozen_layers_keep_their_weights_and_statistics():
     optimizer.step()
     unchanged = {name for name, tensor in flat.named(flat.values).items() if torch.equal(tensor, before[name])}
     assert unchanged == {name for name in before if name.startswith(("layers.0.", "layers.1."))}
+
+
+def test_shared_batchnorm_still_trains_once_it_is_flat():
+    model = torch.nn.SyncBatchNorm.convert_sync_batchnorm(tiny_model())
+    flat = FlatParameters(model, pretrained=())
+    before = flat.buffers.clone()
+    model(torch.rand(2, 3, 64, 64))
+    assert not torch.equal(flat.buffers, before)

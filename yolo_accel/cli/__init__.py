@@ -1,6 +1,8 @@
 """The `yolo-accel` command. Commands parse, call the library and print; heavy imports wait until one runs."""
 
+import errno
 import sys
+import tempfile
 
 import typer
 
@@ -38,6 +40,11 @@ def main(argv: list[str] | None = None) -> None:
         say(str(news))
     except UserError as error:
         say(f"Error: {error}")
+        sys.exit(2)
+    except OSError as error:
+        if error.errno != errno.ENOSPC:
+            raise
+        say(f"Error: the disk is full ({error.filename or tempfile.gettempdir()}).\nFree some space, and try again.")
         sys.exit(2)
 
 

@@ -4,7 +4,9 @@ A rank's slot is shared memory, so its last words are there even if it is killed
 """
 
 import ctypes
+import errno
 import mmap
+import os
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
@@ -19,6 +21,7 @@ from yolo_accel.runs.status import State
 
 Note = TypeVar("Note")
 MOST_READERS = 40
+BALLAST_FILES, BALLAST_BYTES = 8, 2**16
 
 
 class Slot(ctypes.Structure):
@@ -76,11 +79,19 @@ class Ending(Struct, frozen=True):
 
 
 class Notes:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, root: Path, name: str = "") -> None:
+        self.root, self.folder = root, root / name
 
     def post(self, name: str, note: Any) -> None:
-        write_whole(self.folder / name, msgspec.msgpack.encode(note))
+        """The board often shares a disk with the run. When that fills up, ballast makes room to say so."""
+        while True:
+            try:
+                return write_whole(self.folder / name, msgspec.msgpack.encode(note))
+            except OSError as error:
+                ballast = next(self.root.glob("ballast-*"), None)
+                if error.errno not in (errno.ENOSPC, errno.EDQUOT) or ballast is None:
+                    raise
+                ballast.unlink(missing_ok=True)
 
     def read(self, name: str, kind: type[Note]) -> Note | None:
         with suppress(FileNotFoundError):
@@ -91,7 +102,7 @@ class Notes:
 class Board:
     def __init__(self, launch: Launch) -> None:
         self.launch = Notes(Path(launch.board))
-        self.attempt = Notes(Path(launch.board, f"attempt-{launch.attempt}"))
+        self.attempt = Notes(Path(launch.board), f"attempt-{launch.attempt}")
 
     def open(self) -> bool:
         """Whether this process is the first of the attempt."""
@@ -101,12 +112,23 @@ class Board:
             self.attempt.folder.mkdir()
         except FileExistsError:
             return False
+        for number in range(BALLAST_FILES):
+            with suppress(OSError):
+                (self.launch.folder / f"ballast-{number}").write_bytes(os.urandom(BALLAST_BYTES))
         return True
+
+    def keep_fresh(self) -> None:
+        """Or else, after some days, the system takes its files for litter."""
+        for path in [self.launch.folder, *self.launch.folder.rglob("*")]:
+            with suppress(OSError):
+                os.utime(path)
 
     def slot(self, rank: int) -> Slot:
         with (self.attempt.folder / f"slot-{rank}").open("a+b") as file:
-            file.truncate(ctypes.sizeof(Slot))
-            return Slot.from_buffer(mmap.mmap(file.fileno(), 0))
+            # Real bytes: a hole in a mapped file gives SIGBUS when the disk is full.
+            file.write(bytes(max(0, ctypes.sizeof(Slot) - file.tell())))
+            file.flush()
+            return Slot.from_buffer(mmap.mmap(file.fileno(), ctypes.sizeof(Slot)))
 
     def stacks(self, rank: int) -> Path:
         """Where faulthandler writes."""

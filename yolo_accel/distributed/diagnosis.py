@@ -51,10 +51,8 @@ def of_death(view: View, views: Sequence[View]) -> Finding:
     if view.died_of == "SIGKILL" and all(other.stop_signal for other in views if other.host):
         return of_stop(view, f"{_who(view)} was killed {_where(view)}, before it could save.")
     if view.died_of == "SIGKILL":
-        cause = (
-            f"{_who(view)} was ended by SIGKILL, or by an exit that left no word, {_where(view)}. It was last seen at:"
-        )
-        remedy = "Look for what killed it: the scheduler's log, `dmesg`, or another user."
+        cause = f"{_who(view)} was killed by SIGKILL {_where(view)}."
+        remedy = "Look in the scheduler's log and `dmesg`. A library that calls exit() would look the same."
         return Finding("crash", view, cause, view.stack, others, remedy)
     cause = f"{_who(view)} crashed with {view.died_of} {_where(view)}{_reading(view)}."
     remedy = "Native code has failed. Run `yolo-accel doctor`; the rank's log has the stack of every thread."
@@ -73,13 +71,18 @@ def of_stop(view: View, cause: str) -> Finding:
 def of_frozen(frozen: Sequence[View], views: Sequence[View], seconds: float) -> Finding:
     view = frozen[0]
     how = " The process is stopped (SIGSTOP)." if view.stopped else ""
-    cause = f"{_who(view)} has shown no life for {duration(seconds)} {_where(view)}.{how} It was last seen at:"
+    cause = f"{_who(view)} has shown no life for {duration(seconds)} {_where(view)}.{how}"
     remedy = "Look for what suspended it: a debugger, the scheduler, or a host that is swapping."
     return Finding("stall", view, cause, view.stack, _others([view], views), remedy)
 
 
 def of_stuck(working: Sequence[View], views: Sequence[View], seconds: float) -> Finding:
     view = min(working, key=lambda view: (not view.reading, view.collectives, view.ticks))
+    if len(working) > 1 and not view.reading and len({(*_position(one), one.phase) for one in views}) == 1:
+        # Shared BatchNorm's collectives, and waits for a GPU, are not among those that we count.
+        cause = f"No rank has made progress for {duration(seconds)}, all at one place {_where(view)}. Rank {view.rank}:"
+        remedy = "Suspect what they share: the device, the transport or a mount. Run `yolo-accel doctor` on each node."
+        return Finding("stall", view, cause, view.stack, _others([], views), remedy)
     cause = f"{_who(view)} has made no progress for {duration(seconds)} {_where(view)}{_reading(view)}."
     remedy = (
         "Check that file, and the disk or mount that it is on."

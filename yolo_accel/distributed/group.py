@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as dist
 from accelerate import PartialState
-from accelerate.utils import broadcast_object_list, gather_object
+from accelerate.utils import broadcast_object_list, check_cuda_p2p_ib_support, gather_object
 from torch import Tensor
 
 from yolo_accel.distributed.launch import Launch
@@ -20,7 +20,8 @@ NEVER = timedelta(days=7)  # the deadlines are the watchdog's, which can name a 
 
 def join(launch: Launch, device: torch.device) -> None:
     """Start the group that Accelerate then adopts. Its own would find the last attempt's addresses in the store."""
-    os.environ.setdefault("TORCH_FR_BUFFER_SIZE", "2000")
+    flight_recorder = "TORCH_FR_BUFFER_SIZE" if torch.__version__ >= (2, 8) else "TORCH_NCCL_TRACE_BUFFER_SIZE"  # type: ignore[operator]
+    os.environ.setdefault(flight_recorder, "2000")
     # NCCL refuses two ranks on one GPU.
     use_nccl = device.type == "cuda" and launch.ranks_here <= torch.cuda.device_count()
     try:
@@ -41,6 +42,9 @@ def join(launch: Launch, device: torch.device) -> None:
 class Group:
     def __init__(self, watch: Watch, device: torch.device) -> None:
         self.watch, self.rank, self.ranks = watch, watch.launch.rank, watch.launch.ranks
+        if device.type == "cuda" and not check_cuda_p2p_ib_support():  # as Accelerate's launcher would, and it insists
+            os.environ.setdefault("NCCL_P2P_DISABLE", "1")
+            os.environ.setdefault("NCCL_IB_DISABLE", "1")
         if "RANK" in os.environ:
             with watch.waiting("the rendezvous", count=0):
                 join(watch.launch, device)

@@ -1,7 +1,6 @@
 """From views of the ranks over time to what has happened. Killing a healthy run is worse than waiting on a dead one."""
 
 import statistics
-from collections import deque
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -14,6 +13,7 @@ STEADY_PHASES = {"data", "step", "validation", "preflight"}  # their pace is kno
 BEFORE_TRAINING = {"", "start-up", "rendezvous", "scan", "model", "preflight"}
 PATIENCE = 15  # times the stall timeout, in the other phases
 PATIENCE_FOR_ARRIVAL = 2.5
+STEPS_REMEMBERED, VALIDATION = 20, -1
 CAUSE_ARRIVES_WITHIN = 4.0  # seconds after a collective has broken
 STRAGGLER_RATIO, STRAGGLER_STEPS, STRAGGLER_LOSS_S = 2.5, 8, 3.0
 
@@ -29,8 +29,8 @@ class Judge:
 
     def __init__(self) -> None:
         self._since: dict[Any, tuple[Any, float]] = {}
-        self._gaps: deque[float] = deque([0], maxlen=20)  # between signs of progress, in steps and validation
-        self._was_paced = False
+        self._gaps: dict[int, float] = {}  # the longest wait for progress in each recent step, and in validation
+        self._pacing: int | None = None  # which of those the present wait belongs to
         self._window: Sequence[View] = ()
 
     def ended(self, views: Sequence[View], now: float, impatient: bool = False) -> Finding | None:
@@ -79,7 +79,7 @@ class Judge:
         finding = diagnosis.of_stuck(working, views, idle) if working else diagnosis.of_deadlock(views, idle)
         if any(view.phase not in STEADY_PHASES for view in working or known):
             return stall(finding, idle, PATIENCE * timeout, is_fault=False)
-        slowest = max(self._gaps)
+        slowest = max(self._gaps.values(), default=0)
         return stall(finding, idle, max(timeout, 10 * slowest)) if idle >= 3 * slowest else None
 
     def straggler(self, views: Sequence[View]) -> Finding | None:
@@ -111,9 +111,13 @@ class Judge:
         began = self._since.get("progress", (None, now))[1]
         idle = self._unchanged_for("progress", [view.ticks for view in views], now)
         if idle == 0:
-            if self._was_paced:
-                self._gaps.append(now - began)
-            self._was_paced = all(view.phase in ("first step", "data", "step", "validation") for view in views)
+            if self._pacing is not None:
+                self._gaps[self._pacing] = max(self._gaps.get(self._pacing, 0), now - began)
+                for step in sorted(self._gaps.keys() - {VALIDATION})[:-STEPS_REMEMBERED]:
+                    del self._gaps[step]
+            phases = {view.phase for view in views}
+            is_paced = phases <= {"first step", "data", "step", "validation"}
+            self._pacing = None if not is_paced else VALIDATION if "validation" in phases else views[0].step
         return idle
 
     def _unchanged_for(self, key: Any, value: Any, now: float) -> float:

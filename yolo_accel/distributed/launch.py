@@ -26,6 +26,7 @@ class Launch(msgspec.Struct, frozen=True):
     kind: Literal["supervised", "elastic", "single", "manual"]
     launcher: ProcessId  # the job lives as long as this process; for "manual" it is the rank itself
     board: str  # this launch's folder on this node
+    began: float  # when the launcher started, by the wall clock
     attempt: int = 0
     may_restart: bool = False
     rank: int = 0
@@ -67,8 +68,8 @@ def find_launch() -> Launch | None:
 def new_launch(kind: Literal["supervised", "elastic", "single", "manual"], pid: int) -> Launch:
     """Every rank of a launcher works out the same folder, without a word between them."""
     launcher = ProcessId.of(pid)
-    since_boot = round((launcher.started - psutil.boot_time()) * 100)
-    return Launch(kind, launcher, str(Path(tempfile.gettempdir(), f"yolo-accel-{pid}-{since_boot}")))
+    board = Path(tempfile.gettempdir(), f"yolo-accel-{pid}-{launcher.birth}")
+    return Launch(kind, launcher, str(board), began=psutil.Process(pid).create_time())
 
 
 def refuse_unworkable(launch: Launch, processes: int | None) -> None:

@@ -28,10 +28,13 @@ def select_devices(devices: str | None) -> None:
 
 def nvidia_gpus() -> list[str]:
     """The name and driver version of each GPU that the driver knows, whatever torch makes of them."""
-    with suppress(OSError, subprocess.SubprocessError):
-        query = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
+    query = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
+    try:
         return subprocess.run(query, capture_output=True, text=True, timeout=20, check=True).stdout.splitlines()
-    return []
+    except (OSError, subprocess.SubprocessError) as error:
+        words = str(getattr(error, "stdout", None) or error).strip().partition("\n")[0]
+        count = len(list(Path("/dev").glob("nvidia[0-9]*"))) or "version mismatch" in words
+        return [f"nvidia-smi fails, {words}"] * count
 
 
 def gpus_are_hidden() -> bool:

@@ -27,6 +27,7 @@ from yolo_accel.runs.status import Incident
 from yolo_accel.terminal import duration, say
 
 POLL = 0.1  # seconds
+FRESHEN_EVERY = 3600.0
 LONGEST_POLL = 1.0  # a longer gap means that the monitor was suspended too
 
 
@@ -37,7 +38,7 @@ class Monitor:
         self.job = Job(Config().stall_timeout, Config().max_restarts)
         self.recorder: Recorder | None = None
         self.views: list[View] = []
-        self.now = 0.0
+        self.now = self.freshened = 0.0
         self.seen: set[Incident] = set()
         self.stragglers: set[int] = set()
         self.reported: Stall | None = None
@@ -71,6 +72,9 @@ class Monitor:
                 return None
             if finding := self.judge.ended(self.views, self.now, impatient) or self.gossip.verdict() or self.stall():
                 return finding
+            if self.now > self.freshened + FRESHEN_EVERY:
+                self.freshened = self.now
+                self.board.keep_fresh()
             time.sleep(POLL)
             self.sit_out_suspension()
             self.now += min(time.monotonic() - began, LONGEST_POLL)

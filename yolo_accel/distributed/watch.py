@@ -97,6 +97,7 @@ class Watch:
         finally:
             self.slot.reading[line].value = b""
             self._free_lines.append(line)
+            self.tick()
 
     @property
     def asked_to_stop(self) -> bool:
@@ -120,7 +121,10 @@ class Watch:
             self._incidents.append(
                 Incident(kind, self.launch.rank, self.slot.phase.decode(), self.slot.step, plain(message))
             )
-            self.board.attempt.post(f"incidents-{self.launch.rank}", self._incidents[-100:])
+            try:
+                self.board.attempt.post(f"incidents-{self.launch.rank}", self._incidents[-100:])
+            except OSError:
+                say(message)
 
     def conclude(self, outcome: Outcome) -> NoReturn:
         """Tell the monitor, and leave once it has the outcome on disk. No library gets to hold up the exit."""
@@ -192,7 +196,8 @@ def outcome_of(error: BaseException, in_collective: bool) -> Outcome:
     stack = _stack(traceback.walk_tb(error.__traceback__))
     if _is_out_of_memory(error):
         return Outcome("out_of_memory", message, stack=stack)
-    return Outcome("crash", message, stack=stack, in_collective=in_collective)
+    is_own_device = message.partition(": ")[2].startswith("CUDA error")  # it shows at the next wait, wherever that is
+    return Outcome("crash", message, stack=stack, in_collective=in_collective and not is_own_device)
 
 
 def _is_out_of_memory(error: BaseException) -> bool:

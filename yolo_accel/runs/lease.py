@@ -52,7 +52,7 @@ class Lease:
             return holder if holder.folder == str(self.folder) and holder.process.find() else None
         if time.time() - self._heartbeat() > EXPIRY:
             return None
-        return holder or Holder("an unknown host", ProcessId(0, 0), "")  # created, and not yet written
+        return holder or Holder("an unknown host", ProcessId(0, ""), "")  # created, and not yet written
 
     def is_held_by(self, process: ProcessId) -> bool:
         return self._written() == self._as_holder(process)

@@ -70,9 +70,10 @@ def fastest_precision(device: torch.device, model: nn.Module) -> str:
             if torch.cuda.get_device_capability(device) >= (7, 0)
             else "fp32"
         )
-    # On a CPU, the backward pass of a depthwise convolution is slower in bf16.
+    # With AMX, a depthwise convolution's backward pass is so slow in bf16 that fp32 wins.
     has_depthwise = any(isinstance(m, nn.Conv2d) and 1 < m.groups == m.in_channels for m in model.modules())
-    return "bf16" if supports(device, "bf16") and not has_depthwise else "fp32"
+    is_slower = has_depthwise and torch.cpu._is_amx_tile_supported()
+    return "bf16" if supports(device, "bf16") and not is_slower else "fp32"
 
 
 def tune(config: Config, device: torch.device) -> None:

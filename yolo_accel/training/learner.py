@@ -79,6 +79,8 @@ class Learner:
             make_optimizer(config, self.flat, self.gradients, fast_dtype), False
         )
 
+        if accelerator.scaler:  # it sets itself up at its first use, which a rank with no images would not make
+            accelerator.scaler.scale(self.bucket.new_zeros(()))
         self._stand_in = NORMALISER_PER_IMAGE * schedule.order.batch_size
         is_static = not (self.shares_statistics or config.multi_scale)
         use_graphs = accelerator.device.type == "cuda" and config.cuda_graphs and is_static
@@ -90,6 +92,7 @@ class Learner:
         for images, objects in micro_batches:
             if len(images) or self.shares_statistics:
                 self._accumulate(images, *objects)
+            self.group.watch.tick()
 
     def update(self, step: int, wants_to_stop: bool) -> Tensor:
         """Gives the tail, flat, summed over the ranks."""
@@ -151,7 +154,9 @@ class Learner:
                 yield key, value, group["start"]
 
     def _forward_backward(self, images: Tensor, *objects: Tensor) -> None:
-        output = self.model(images)
+        # With no images, shared BatchNorm sends its input's dtype, and the other ranks send float32.
+        forward = self.model if len(images) else getattr(self.model, "_original_forward", self.model)
+        output = forward(images)
         if len(images):
             terms, normaliser = self.loss(output, Objects(*objects))
             self.tail.losses.add_(terms.detach())

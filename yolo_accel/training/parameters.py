@@ -47,7 +47,7 @@ class FlatParameters:
         tensors = model.state_dict(keep_vars=True)
         self.counters = {name: tensor.cpu() for name, tensor in tensors.items() if not tensor.is_floating_point()}
         for module in model.modules():
-            if isinstance(module, _BatchNorm):
+            if isinstance(module, _BatchNorm) and not isinstance(module, nn.SyncBatchNorm):  # which insists on it
                 module.num_batches_tracked = None  # nothing reads it, and counting costs a kernel for each layer
 
         self.roles: dict[Role, list[str]] = {}

@@ -67,6 +67,8 @@ def fitted(config: Config, given: Mapping[str, Any], group: Group, device: torch
     workers = min(USUAL_WORKERS[device.type] if config.workers is None else config.workers, share, MOST_WORKERS)
     if (config.workers or 0) > workers:
         watch.say(f"{config.workers} workers are more than a rank has cores for, so each rank uses {workers}.")
+    if os.environ.get("ACCELERATE_DYNAMO_BACKEND", "NO").upper() != "NO":
+        watch.say("The launcher's dynamo backend is not used: the model is not compiled.")
     if config.sync_bn and device.type == "cpu":
         watch.say("--sync-bn is skipped on the CPU: each rank keeps its own BatchNorm statistics.")
     return replace(config, processes=group.ranks, threads=threads, workers=workers)

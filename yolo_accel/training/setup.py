@@ -65,7 +65,7 @@ class Training:
 
     def wants_to_stop(self) -> bool:
         watch, limit = self.group.watch, self.config.time_limit
-        return watch.asked_to_stop or (limit is not None and time.time() - watch.launch.launcher.started >= limit)
+        return watch.asked_to_stop or (limit is not None and time.time() - watch.launch.began >= limit)
 
 
 def set_up(given: Mapping[str, Any], claim: Claim | None, watch: Watch) -> Training:
@@ -120,6 +120,7 @@ def set_up(given: Mapping[str, Any], claim: Claim | None, watch: Watch) -> Train
     accelerator = Accelerator(
         cpu=device.type == "cpu",
         mixed_precision="no" if config.precision == "fp32" else config.precision,
+        dynamo_backend="no",
         kwargs_handlers=[GradScalerKwargs(init_scale=FIRST_LOSS_SCALE)],
     )
     watch.teardown.append(accelerator.end_training)
