@@ -17,8 +17,8 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-import matplotlib
 import psutil
+from peer import offline_environment
 
 PEER = """
 import json, os, sys, time, torch
@@ -78,14 +78,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         data = shutil.copytree(args.data, folder / "data", copy_function=shutil.copyfile)  # the peer writes into it
-        (settings := folder / "settings/Ultralytics").mkdir(parents=True)
-        shutil.copyfile(Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf"), settings / "Arial.ttf")
-        env = {
-            "YOLO_OFFLINE": "1",
-            "YOLO_AUTOINSTALL": "false",
-            "YOLO_CONFIG_DIR": str(settings.parent),
-            "YOLO_ACCEL_CACHE": name,
-        }
+        env = offline_environment(folder)
         sizes = {"--epochs": args.epochs, "--imgsz": args.imgsz, "--batch-size": args.batch_size}
         ours = [sys.executable, "-m", "yolo_accel", "train", "--data", data, "--model", args.model, "--weights", "none"]
         ours += ["--close-mosaic", 0, "--out", folder / "ours", *(part for pair in sizes.items() for part in pair)]

@@ -98,7 +98,14 @@ def test_masks_are_kept_whole_and_crowds_are_no_target(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "segmentation", [[[1, 2, 3, 4]], "mask.png", {"size": [9, 9], "counts": "0"}, {"size": [40, 80], "counts": [5]}]
+    "segmentation",
+    [
+        [[1, 2, 3, 4]],
+        "mask.png",
+        {"size": [9, 9], "counts": "0"},
+        {"size": [40, 80], "counts": [5]},
+        {"size": [40, 80], "counts": "abc"},
+    ],
 )
 def test_a_bad_mask_does_not_cost_its_box(tmp_path, segmentation):
     data = load(write_coco(tmp_path, lambda _, document: document["annotations"][0].update(segmentation=segmentation)))

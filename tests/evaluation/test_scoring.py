@@ -22,14 +22,16 @@ def scored(truth, results, folder):
     data = load_data(Config(data=str(folder / "instances_val.json")), hold_out=False)
     images, classes = data.image_ids("val"), data.category_ids
     rows = [[images.index(r["image_id"]), *r["bbox"], r["score"], classes.index(r["category_id"])] for r in results]
-    return Scorer(data.splits["val"], data.classes)(Found(np.array(rows).reshape(-1, 7)))
+    masks = [result["segmentation"]["counts"] for result in results if "segmentation" in result]
+    scorer = Scorer(data.splits["val"], data.classes, "segment" if masks else "detect")
+    return scorer(Found(np.array(rows).reshape(-1, 7), masks))
 
 
-def by_pycocotools(truth, results):
+def by_pycocotools(truth, results, kind="bbox"):
     labels = COCO()
     labels.dataset = {"info": {}} | truth
     labels.createIndex()
-    evaluation = COCOeval(labels, labels.loadRes([dict(result) for result in results]), "bbox")
+    evaluation = COCOeval(labels, labels.loadRes([dict(result) for result in results]), kind)
     evaluation.evaluate(), evaluation.accumulate(), evaluation.summarize()
     return evaluation
 
@@ -44,6 +46,19 @@ def test_the_published_coco_figures_are_reproduced(assets, tmp_path):
     assert [f"{figure:.3f}" for figure in summary] == published[:12]
     assert summary == pytest.approx(list(by_pycocotools(truth, results).stats), abs=1e-6)
     assert summary[0] == pytest.approx(0.504581, abs=1e-6)
+
+
+def test_the_published_mask_figures_are_reproduced(assets, tmp_path):
+    folder = assets / "reference/coco_eval"
+    truth, results = (
+        json.loads((folder / f"instances_val2014_{name}.json").read_text()) for name in ("100", "fakesegm100_results")
+    )
+    published = re.findall(r"\] = (\S+)", (folder / "val2014_fake_eval_res.txt").read_text().partition("type=segm")[2])
+    scores = scored(truth, [result | {"bbox": [0, 0, 1, 1]} for result in results], tmp_path)
+    summary = [scores.summary[f"mask_{name}"] for name in SUMMARY]
+    assert [f"{figure:.3f}" for figure in summary] == published[:12]
+    assert summary == pytest.approx(list(by_pycocotools(truth, results, "segm").stats), abs=1e-6)
+    assert summary[0] == pytest.approx(0.319545, abs=1e-6)
 
 
 def random_scene(seed):

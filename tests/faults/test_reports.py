@@ -1,12 +1,14 @@
 """The public bug reports that started this project."""
 
+import json
 import os
 import pty
 
 import pytest
 
 from tests.harness import tiny
-from tests.harness.jobs import TORCHRUN, Fault, incidents_of, metrics_of, result_of, status_of
+from tests.harness.jobs import CLI, TORCHRUN, Fault, incidents_of, metrics_of, result_of, status_of
+from yolo_accel.data.order import Order
 
 TWO = [*TORCHRUN, "--standalone", "--nproc-per-node", 2]
 
@@ -54,6 +56,46 @@ def test_r3_a_last_batch_with_fewer_images_than_ranks(train, run):
     train("--processes", 3, "--batch-size", 16, "--epochs", 3).finish()
     assert [line["step"] for line in metrics_of(run)] == [2, 4, 6]
     assert not incidents_of(run)
+
+
+def test_r4_a_segmenter_with_no_objects_on_one_rank_is_killed_and_resumes_exactly(train, start, run, tmp_path):
+    """yolov9#539"""
+    data = tiny.write_data(tmp_path / "data", labelled=lambda index: index % 4 == 0, polygons=True)
+    order = Order(18, 5, seed=0)
+    batches = [order.indices(step)[: order.count(step)] for step in range(tiny.MOSAIC_CLOSES_AT, 20)]
+    assert sum((batch[0::2] % 4 == 0).any() and (batch[1::2] % 4).all() for batch in batches) >= 2
+
+    options = ("--data", data, "--task", "segment", "--copy-paste", 0.5, "--processes", 2)
+    train(*options, "--out", whole := tmp_path / "whole").finish()
+    job = train(*options, faults=[Fault("pause()", 1, step=10)])
+    job.fired(rank=1)
+    job.kill()
+    assert "Resuming" in start(*CLI, "resume", run).finish().output
+    assert result_of(run) == result_of(whole)
+    assert not incidents_of(whole)
+
+    epochs = metrics_of(run)
+    assert all(line["losses"]["mask"] > 0 for line in epochs)
+    best = max(epochs, key=lambda line: line["ap"] + line["mask_ap"])
+    assert (result_of(run)["best_epoch"], best["mask_ap"] > 0) == (best["epoch"], True)
+    job = start(*CLI, "val", run, "--json", env={"OMP_NUM_THREADS": "1"}).finish()
+    alone = json.loads(job.output.splitlines()[-1])
+    assert (alone["ap"], alone["mask_ap"]) == (best["ap"], best["mask_ap"])
+
+
+def test_r4_its_own_options_run(start, run, tmp_path):
+    """yolov9#539"""
+    data = tiny.write_data(tmp_path / "data", train=6, val=2, polygons=True)
+    theirs = (
+        "--workers 88 --sync-bn --batch 24 --cfg models/segment/gelan-c-seg.yaml --weights= --hyp hyp.scratch-high.yaml"
+        " --close-mosaic 15 --save-period 4 --label-smoothing 0.08 --noval --optimizer AdamW"
+    )
+    small = ("--data", data, "--img", 64, "--epochs", 2, "--threads", 1, "--out", run)
+    job = start(*CLI, "train", *theirs.split(), *small).finish()
+    assert "Model: gelan-c-seg" in job.output
+    assert "88 workers are more than" in job.output
+    assert ["mask_ap" in line for line in metrics_of(run)] == [False, True]
+    assert {"task: segment", "copy_paste: 0.3"} <= set((run / "config.yaml").read_text().splitlines())
 
 
 def test_r5_a_crash_after_training_is_reported_as_such(train, run, undisturbed):

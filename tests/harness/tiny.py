@@ -12,7 +12,7 @@ STEPS_PER_EPOCH, EPOCHS = 4, 5  # 18 images in batches of 5, so each epoch ends 
 MOSAIC_CLOSES_AT = 12
 
 
-def write_data(folder, train=18, val=21, labelled=lambda index: index % 6 != 5, seed=0):
+def write_data(folder, train=18, val=21, labelled=lambda index: index % 6 != 5, seed=0, polygons=False):
     random = np.random.default_rng(seed)
     for split, count in (("train", train), ("val", val)):
         for kind in ("images", "labels"):
@@ -24,7 +24,9 @@ def write_data(folder, train=18, val=21, labelled=lambda index: index % 6 != 5, 
                 extent, category = random.integers(24, 40, 2), random.integers(2)
                 corner = random.integers(0, size - extent)
                 image[corner[1] : corner[1] + extent[1], corner[0] : corner[0] + extent[0], 2 - category] = 255
-                rows.append(" ".join(map(str, [category, *(corner + extent / 2) / size, *extent / size])))
+                outline = (corner + extent * np.array([(0, 0), (1, 0), (1, 1), (0, 1)])) / size
+                numbers = outline.ravel() if polygons else [*(corner + extent / 2) / size, *extent / size]
+                rows.append(" ".join(map(str, [category, *numbers])))
             cv2.imwrite(str(folder / "images" / split / f"{index:02}.png"), image)
             (folder / "labels" / split / f"{index:02}.txt").write_text("\n".join(rows))
     (folder / "data.yaml").write_text(f"train: images/train\nval: images/val\nnames: {CLASSES}\n")

@@ -47,8 +47,7 @@ class MaskPlan:
 
 def draw_plan(config: Config, step: int, batch_size: int, mixing: bool) -> Plan:
     """`mixing` is false once mosaic has closed."""
-    random = np.random.default_rng([config.seed, 1, step])
-    partners = random.permuted(np.tile(np.arange(1, HISTORY + 1), (batch_size, 1)), axis=1)
+    random, partners = _partners(config, step, batch_size)
     is_mosaic = random.random(batch_size) < config.mosaic * mixing
     with_own = np.column_stack([np.zeros(batch_size, int), partners[:, :3]])
     main, blended = (_view(random, config, ages, is_mosaic) for ages in (with_own, partners[:, 3:7]))
@@ -59,10 +58,16 @@ def draw_plan(config: Config, step: int, batch_size: int, mixing: bool) -> Plan:
 
 def draw_mask_plan(config: Config, step: int, batch_size: int, mixing: bool) -> MaskPlan:
     random = np.random.default_rng([config.seed, 2, step])
-    partners = random.permuted(np.tile(np.arange(1, HISTORY + 1), (batch_size, 1)), axis=1)
-    donor = _view(random, config, partners[:, :4], random.random(batch_size) < config.mosaic)
+    unused = _partners(config, step, batch_size)[1][:, :-5:-1]  # by the main view: no object is pasted beside itself
+    donor = _view(random, config, unused, random.random(batch_size) < config.mosaic)
     seeds = random.integers(1, 2**62, batch_size) * (random.random(batch_size) < config.copy_paste * mixing)
     return MaskPlan(donor, seeds, random.uniform(0, WIDEST_MARGIN, (batch_size, 4)))
+
+
+def _partners(config: Config, step: int, batch_size: int) -> tuple[np.random.Generator, np.ndarray]:
+    """The step's generator, and its first draw: for each slot, the ages of earlier images in a random order."""
+    random = np.random.default_rng([config.seed, 1, step])
+    return random, random.permuted(np.tile(np.arange(1, HISTORY + 1), (batch_size, 1)), axis=1)
 
 
 def _view(random: np.random.Generator, config: Config, ages: np.ndarray, is_mosaic: np.ndarray) -> View:
