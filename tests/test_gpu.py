@@ -6,6 +6,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from tests.harness import tiny
 from tests.harness.jobs import CLI, TORCHRUN, Fault, incidents_of, metrics_of, result_of, status_of
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -35,6 +36,17 @@ def test_a_step_never_waits_for_the_device(train, precision):
     mode = "import torch; torch.cuda.set_sync_debug_mode({!r})"
     faults = [Fault(mode.format("error"), phase="data", step=17), Fault(mode.format("default"), phase="data", step=19)]
     train("--save-every-steps", 1000, "--precision", precision, "--max-restarts", 0, env=ON_GPU, faults=faults).finish()
+
+
+def test_a_segmenter_never_waits_for_the_device_and_resumes_to_the_same_bits(train, tmp_path):
+    data = tiny.write_data(tmp_path / "data", polygons=True)
+    options = ("--data", data, "--task", "segment", "--copy-paste", 0.5, "--processes", 1)
+    mode = "import torch; torch.cuda.set_sync_debug_mode({!r})"
+    faults = [Fault(mode.format("error"), phase="data", step=9), Fault(mode.format("default"), phase="data", step=11)]
+    train(*options, "--save-every-steps", 1000, "--max-restarts", 0, env=ON_GPU, faults=faults).finish()
+    train(*options, "--deterministic", "--out", "whole", "--no-cuda-graphs", env=ON_GPU).finish()
+    train(*options, "--deterministic", "--out", "killed", env=ON_GPU, faults=[Fault("die(9)", step=6)]).finish()
+    assert result_of(tmp_path / "killed") == result_of(tmp_path / "whole")
 
 
 def test_an_overflow_in_fp16_lowers_the_scale_and_is_no_incident(train, run):

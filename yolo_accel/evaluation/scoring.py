@@ -40,13 +40,16 @@ class Scorer:
     def __init__(self, split: Dataset, classes: list[str], task: Task = "detect") -> None:
         table = split.with_format("arrow")[:]
         categories, crowds, difficult = (flat(table, field) for field in ("category", "iscrowd", "difficult"))
-        self.sizes = sizes = list(zip(table["width"].to_pylist(), table["height"].to_pylist(), strict=True))
+        self.sizes = list(zip(table["width"].to_pylist(), table["height"].to_pylist(), strict=True))
+        # In the order of the data's own ids, by which COCO ranks equal scores.
+        self.numbers = np.argsort(np.argsort(table["image_id"].to_numpy(), kind="stable")) + 1
+        sizes = zip(self.numbers.tolist(), self.sizes, strict=True)
         self.classes, self.task = classes, task
         self.counts = np.bincount(categories[~crowds & ~difficult], minlength=len(classes)).tolist()
         self.truth = COCO.from_arrays(
-            [{"id": number, "width": width, "height": height} for number, (width, height) in enumerate(sizes, 1)],
+            [{"id": number, "width": width, "height": height} for number, (width, height) in sizes],
             [{"id": number, "name": str(number)} for number in range(1, len(classes) + 1)],
-            np.repeat(np.arange(len(table)), object_counts(table)) + 1,
+            np.repeat(self.numbers, object_counts(table)),
             categories + 1,
             flat(table, "bbox"),
             area=np.where(difficult, -1.0, flat(table, "area")),  # outside every range: neither hit nor miss
@@ -55,13 +58,14 @@ class Scorer:
         )
 
     def __call__(self, found: Found) -> Scores:
-        rows = found.rows + np.array([1, 0, 0, 0, 0, 0, 1])
+        images = found.rows[:, 0].astype(int)
+        rows = np.column_stack([self.numbers[images], found.rows[:, 1:6], found.rows[:, 6] + 1])
         summary, by_class = self._score(self.truth.load_res(rows), "bbox")
         if self.task == "segment":
             results = [  # with no boxes, so that a detection's size is that of its mask
-                {"image_id": int(image), "category_id": int(category), "score": score}
-                | {"segmentation": {"size": self.sizes[int(image) - 1][::-1], "counts": mask}}
-                for (image, *_, score, category), mask in zip(rows.tolist(), found.masks, strict=True)
+                {"image_id": int(number), "category_id": int(category), "score": score}
+                | {"segmentation": {"size": self.sizes[image][::-1], "counts": mask}}
+                for image, (number, *_, score, category), mask in zip(images, rows.tolist(), found.masks, strict=True)
             ]
             mask_summary, mask_by_class = self._score(self.truth.load_res(results), "segm")
             summary |= {f"mask_{name}": figure for name, figure in mask_summary.items()}
