@@ -26,7 +26,7 @@ from yolo_accel.distributed.watch import TEARDOWN, stop_signals
 from yolo_accel.runs.status import Incident
 from yolo_accel.terminal import duration, say
 
-POLL = 0.1  # seconds
+POLL = 0.2  # seconds
 FRESHEN_EVERY = 3600.0
 LONGEST_POLL = 1.0  # a longer gap means that the monitor was suspended too
 
@@ -229,7 +229,7 @@ class Monitor:
         while self.launch.may_restart and self.launch.launcher.find() and self.board.launch.folder.exists():
             if following.exists():
                 return
-            time.sleep(POLL / 2)
+            time.sleep(0.05)
         if self.recorder and ending and ending.state == "running" and self.launch.kind == "elastic":
             self.recorder.set_state("failed")
             self.recorder.flush()

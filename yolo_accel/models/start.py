@@ -19,7 +19,7 @@ from yolo_accel.models.weights import Weights
 
 Say = Callable[[str], None]
 DEFAULT_MODEL = "yolov9t"
-FALLBACK_MODEL = "timm/mobilenetv4_conv_small.e2400_r224_in1k"
+FALLBACK_MODEL = "timm/mobilenetv3_large_100.ra_in1k"
 REMEDY = "Give a local file with --weights FILE, or train from nothing with --weights none."
 
 
