@@ -4,6 +4,7 @@
 
 DATA_FOLDER holds a data.yaml and YOLO polygons in valid/labels. Each side validates only after the last epoch, and
 pycocotools scores its saved results. Speed is over all training steps. A side that OUT already holds is not run again.
+Any other option goes to our `train`.
 """
 
 import argparse
@@ -93,7 +94,7 @@ def main() -> None:
     parser.add_argument("--sides", nargs="+", choices=["peer", "ours"], default=["peer", "ours"])
     parser.add_argument("--epochs", type=int, default=30)
     parser.add_argument("--imgsz", type=int, default=320)
-    args = parser.parse_args()
+    args, our_options = parser.parse_known_args()
 
     data, body, ours = args.out / "data", args.out / "body.pt", args.out / "ours"
     if not data.exists():  # the peer writes into it
@@ -105,7 +106,7 @@ def main() -> None:
     commands = {
         "peer": [[args.peer_python, "-c", PEER, data / "data.yaml", body, args.out / "peer", args.epochs, args.imgsz]],
         "ours": [
-            [*train, "--epochs", args.epochs, "--imgsz", args.imgsz, "--val-every", 0, "--out", ours],
+            [*train, "--epochs", args.epochs, "--imgsz", args.imgsz, "--val-every", 0, "--out", ours, *our_options],
             [*cli, "val", ours, "--save-json", ours / "results.json"],
         ],
     }

@@ -14,6 +14,7 @@ from yolo_accel.distributed.launch import refuse_unworkable
 from yolo_accel.distributed.machine import select_devices
 from yolo_accel.distributed.watch import Watch
 from yolo_accel.runs.claim import Claim, claim_run
+from yolo_accel.runs.ranking import described
 from yolo_accel.terminal import duration
 
 if TYPE_CHECKING:
@@ -72,7 +73,7 @@ def _results(training: "Training") -> str:
     best = progress.history[progress.best_epoch - 1]
     lines = [
         f"Finished {progress.epoch} epochs in {duration(training.saver.elapsed_s)}{early}.",
-        f"Best: AP {best['ap']:.3f}, AP50 {best['ap50']:.3f}, after epoch {best['epoch']}",
+        f"Best: {', '.join(described(best))}, after epoch {best['epoch']}",
         f"Weights: {run.path / 'weights/best.safetensors'}",
         f"Scores by class: yolo-accel val {shlex.quote(str(run.path))} --data {shlex.quote(str(config.data))}",
     ]

@@ -91,9 +91,10 @@ def test_a_mask_and_its_box_are_what_shows_of_the_object(samples, seed, copy_pas
         near = F.max_pool2d((images[number, 2 * (category % 2)] > 0.4)[None].float(), 3, 1, 1)[0] > 0
         assert (mask[inside[y, x]] > 0.5).float().mean().nan_to_num(1) > 0.98
         assert (mask[~near[y, x]] < 0.5).all()
-        rim = torch.cat([(mask.amax(axis) > 0.1).nonzero()[[0, -1], 0] for axis in (0, 1)])
         assert (window[:2] <= box[:2]).all() and (window[2:] >= box[2:]).all()
-        assert rim[0::2].max() <= 5 and rim[1::2].min() >= len(mask) - 6
+        left, top, right, bottom = box.round().int().tolist()
+        within = near[top:bottom, left:right]
+        assert all(edge.any() for edge in (within[:2], within[-2:], within[:, :2], within[:, -2:]))
 
 
 def test_a_box_is_tight_under_rotation_and_after_pasting(samples):

@@ -63,7 +63,7 @@ def test_r4_a_segmenter_with_no_objects_on_one_rank_is_killed_and_resumes_exactl
     data = tiny.write_data(tmp_path / "data", labelled=lambda index: index % 4 == 0, polygons=True)
     order = Order(18, 5, seed=0)
     batches = [order.indices(step)[: order.count(step)] for step in range(tiny.MOSAIC_CLOSES_AT, 20)]
-    assert sum((batch[0::2] % 4 == 0).any() and (batch[1::2] % 4).all() for batch in batches) >= 2
+    assert sum((batch[0::2] % 4).all() != (batch[1::2] % 4).all() for batch in batches) >= 2  # just one rank has none
 
     options = ("--data", data, "--task", "segment", "--copy-paste", 0.5, "--processes", 2)
     train(*options, "--out", whole := tmp_path / "whole").finish()

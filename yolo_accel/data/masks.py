@@ -48,7 +48,8 @@ def as_rle(mask: dict[str, Any], box_xywh: list[float], width: int, height: int)
     if mask["rle"]:
         return {"size": [height, width], "counts": mask["rle"]}
     if mask["polygons"]:
-        return _filled([np.reshape(part, (-1, 2)) for part in mask["polygons"]], width, height)
+        # Back to the decimals that the file stated: float32's error in them would move pixels on the outline.
+        return _filled([np.round(part, 3) for part in mask["polygons"]], width, height)
     return rle.fr_bbox(box_xywh, height, width)
 
 

@@ -64,26 +64,26 @@ class Detections:
         ]
 
     def of(self, model: Detector, rank: int = 0, ranks: int = 1) -> Iterator[Found]:
-        """For each of the rank's batches."""
+        """For each of the rank's images: one at a time, since a large one's masks take long enough to need a tick."""
         for inputs in self.loader.ahead(self._load, self.batches[rank::ranks]):
             if inputs.indices:
-                yield self._detect(model, inputs)
+                yield from self._detect(model, inputs)
 
     @torch.inference_mode()
-    def _detect(self, model: Detector, inputs: Inputs) -> Found:
+    def _detect(self, model: Detector, inputs: Inputs) -> Iterator[Found]:
         output = model(inputs.pixels.to(self.device).permute(0, 3, 1, 2) / 255)
-        kept = suppress_overlaps(*model.head.decode(output))
-        rows, masks = list(map(self._in_original, inputs.indices, inputs.placements, kept)), []
-        if isinstance(model.head, MaskHead):
-            for at, index in enumerate(inputs.indices):
-                masks += run_lengths(
+        for at, kept in enumerate(suppress_overlaps(*model.head.decode(output))):
+            index, placement = inputs.indices[at], inputs.placements[at]
+            rows, masks = self._in_original(index, placement, kept), []
+            if isinstance(model.head, MaskHead):
+                masks = run_lengths(
                     output.prototypes[at].cpu().numpy(),
-                    output.coefficients[at, kept[at][:, 6].astype(int)].cpu().numpy(),
-                    rows[at][:, 1:5],
-                    inputs.placements[at] / model.head.prototype_stride,
+                    output.coefficients[at, kept[:, 6].astype(int)].cpu().numpy(),
+                    rows[:, 1:5],
+                    placement / model.head.prototype_stride,
                     self.loader.samples.original_size(index),
                 )
-        return Found(np.concatenate(rows), masks)
+            yield Found(rows, masks)
 
     def _load(self, batch: tuple[Shape, Sequence[int]]) -> Inputs:
         shape, indices = batch

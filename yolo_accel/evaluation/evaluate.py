@@ -56,9 +56,9 @@ def evaluate(
     if note:
         say(note)
     detections = Detections(Loader(Samples(data.splits[split], imgsz, "none"), workers=2), model.stride, device)
-    batches = detections.of(model.folded().to(device))
+    images = detections.of(model.folded().to(device))
     try:
-        found = Found.joined(tqdm(batches, "Validating", len(detections.batches), leave=False, disable=None))
+        found = Found.joined(tqdm(images, "Validating", len(data.splits[split]), leave=False, disable=None))
     except UnreadableImage as error:
         raise UserError(f"Cannot read {error}.", "Repair or remove the image.") from None
     found.rows[:, 6] = np.array(in_data)[found.rows[:, 6].astype(int)]

@@ -45,11 +45,10 @@ class MaskLoss:
         x, y = grid_over(windows_xyxy / self.prototype_stride, masks.shape[-1])
         (columns, across), (rows, down) = _neighbours(x, width), _neighbours(y, height)
         corners = (image.view(-1, 1, 1, 1, 1) * height + rows[:, :, None]) * width + columns[:, None]  # [T, 2, 2, G, G]
-        shares = (down[:, :, None] * across[:, None]).flatten(1, 2).flatten(2)
-        features = take(prototypes.flatten(0, 2), corners.flatten(1))
-        at_corners = take(coefficients.flatten(0, 1), place) @ features.mT
-        logits = (at_corners.unflatten(-1, shares.shape[1:]) * shares[:, None]).sum(2)  # [T, K, G * G]
-        return (weights * (F.softplus(logits) - logits * masks.flatten(1)[:, None]).mean(-1)).sum()
+        shares = down[:, :, None] * across[:, None]
+        features = (take(prototypes.flatten(0, 2), corners) * shares[..., None]).flatten(1, 2).sum(1).flatten(1, 2)
+        logits = features @ take(coefficients.flatten(0, 1), place).mT  # [T, G * G, K]
+        return (weights * (F.softplus(logits) - logits * masks.flatten(1)[..., None]).mean(1)).sum()
 
 
 def _neighbours(positions: Tensor, cells: int) -> tuple[Tensor, Tensor]:

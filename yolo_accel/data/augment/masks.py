@@ -15,7 +15,7 @@ from torch import Tensor
 from yolo_accel.data.augment.boxes import BEFORE_ORIGIN, SMALLEST_SIDE, SMALLEST_VISIBLE_SHARE
 from yolo_accel.objects import grid_over
 
-TARGET_SIDE = 24
+TARGET_SIDE = 16
 PROBE_SIDE = 64  # of the grid that finds a mask's extent
 FAINTEST = 0.1  # coverage that still counts towards the extent, so that sharp tips do
 POINTS_AT_ONCE = 2**22

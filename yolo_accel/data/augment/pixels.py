@@ -31,7 +31,7 @@ def render(tiles: Tensor, tile_sizes: Tensor, to_plane: Tensor, side: int) -> Te
     x = torch.minimum(x, width - 0.5).clamp_(min=0.5)
     y = torch.minimum(y, height - 0.5).clamp_(min=0.5).add_(tile, alpha=tile_side)
     grid = torch.stack([x.mul_(2 / tile_side), y.mul_(0.5 / tile_side)], -1).sub_(1)
-    strip = tiles.flatten(1, 2).permute(0, 3, 1, 2).float()
+    strip = tiles.flatten(1, 2).float().permute(0, 3, 1, 2)  # converting after the permute is ten times slower
     return F.grid_sample(strip, grid, align_corners=False).masked_fill_(outside[:, None], GREY)
 
 

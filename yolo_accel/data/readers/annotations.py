@@ -54,7 +54,7 @@ def _mask(segmentation: Any) -> dict[str, Any]:
 def _of_picture(content: bytes) -> dict[str, Any]:
     """A picture of one object's mask, in which whatever is not 0 is the object."""
     measure(content, "a mask")
-    pixels = np.atleast_3d(Image.open(BytesIO(content)))
+    pixels = np.atleast_3d(np.asarray(Image.open(BytesIO(content))))
     colours = pixels[..., : 3 if pixels.shape[2] > 2 else 1]  # without transparency
     encoded: Any = mask.encode(np.asfortranarray(colours.any(2)))
     return encoded | {"counts": encoded["counts"].decode()}
