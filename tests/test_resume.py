@@ -1,5 +1,6 @@
 """A resumed run ends with the same bits as an undisturbed one."""
 
+import json
 import shutil
 
 import pytest
@@ -124,3 +125,28 @@ def test_other_numbers_of_processes_and_workers_see_the_same_samples(train, star
 def test_a_runs_config_is_a_recipe_for_the_same_run(start, run, undisturbed):
     start(*CLI, "train", undisturbed(1) / "config.yaml", "--out", run).finish()
     assert result_of(run) == result_of(undisturbed(1))
+
+
+@pytest.mark.parametrize("optimizer", ["muon", pytest.param("adamw", marks=pytest.mark.slow)])
+def test_the_loss_scaler(train, tmp_path, optimizer):
+    """Accelerate makes one only for fp16 on a GPU, so these ranks are handed torch's scaler for the CPU."""
+    scaled = (
+        "import accelerate, torch\n"
+        "class Scaled(accelerate.Accelerator):\n"
+        "    def prepare_optimizer(self, *args):\n"
+        "        self.scaler = torch.amp.GradScaler('cpu', init_scale=1024, growth_interval=3)\n"
+        "        return super().prepare_optimizer(*args)\n"
+        "    def unscale_gradients(self, optimizer):\n"
+        "        self.scaler.unscale_(optimizer.optimizer)\n"
+        "sys.modules['yolo_accel.training.setup'].Accelerator = Scaled"
+    )
+    overflow = "h = the('Learner').flat.trained[0].register_hook(lambda gradient: h.remove() or gradient / 0)"
+    faults = [Fault(scaled, None, "model", once=False), Fault(overflow, step=4)]
+    options = ("--processes", 2, "--batch-size", 17, "--epochs", 6, "--optimizer", optimizer)
+    train(*options, "--out", "whole", faults=faults).finish()
+    train(*options, "--out", "killed", faults=[*faults, Fault("die(9)", step=7)]).finish()  # where rank 1 has no image
+
+    assert result_of(tmp_path / "killed") == result_of(tmp_path / "whole")
+    assert [incident["kind"] for incident in status_of(tmp_path / "killed")["incidents"]] == ["crash"]
+    scaler = json.loads((tmp_path / "killed/checkpoints/step-00000012/state.json").read_text())["scaler"]
+    assert (scaler["scale"], scaler["_growth_tracker"]) == (4096, 1)  # doubled, halved, and doubled twice more

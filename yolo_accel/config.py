@@ -108,7 +108,7 @@ class Config(DataOptions, frozen=True, kw_only=True, forbid_unknown_fields=True)
         Literal["fp32", "fp16", "bf16"] | None, _machine("Default: the launcher's, or else the fastest here.")
     ] = None
     sync_bn: Annotated[bool, _machine("Share BatchNorm statistics among GPUs.")] = False
-    cuda_graphs: Annotated[bool, _machine("On a GPU, record the step once and replay it.")] = True
+    cuda_graphs: Annotated[bool, _machine("On a GPU, record the step once and replay it.")] = False
     deterministic: Annotated[bool, _machine("Make a GPU's bits repeatable, at some cost in speed.")] = False
 
     stall_timeout: Annotated[Amount, _safety("Seconds without progress that abort a run; 0 for never.")] = 120.0

@@ -66,3 +66,9 @@ def test_ranks_that_all_stand_at_one_place_are_not_blamed_one_by_one():
     for now in (0, 40):
         stall = judge.stalled([View(rank, "host", "step", beats=now) for rank in range(8)], now, 120)
     assert "all at one place" in stall.finding.cause and "transport" in stall.finding.remedy
+
+
+def test_restarts_for_want_of_memory_end_if_the_micro_batch_has_not_shrunk():
+    finding, job = Judge().ended([View(0, "host", "step", died_of="OOM")], now=0), Job(120, 0, micro_batch=4)
+    first = decide(finding, job, History(), False, True)
+    assert (first.restart, decide(finding, job, first.history, False, True).restart) == (True, False)

@@ -109,9 +109,6 @@ def set_up(given: Mapping[str, Any], claim: Claim | None, watch: Watch) -> Train
         raise UserError(
             f"The run is already past epoch {config.epochs}.", f"Give --epochs {progress.epoch + 1} or more."
         )
-    on_a_rank = -(-min(config.batch_size, schedule.order.images) // (group.ranks * config.passes))
-    job = replace(job, micro_batch=min(config.micro_batch or on_a_rank, on_a_rank))
-    watch.describe(job)
 
     def loader(split: str, share: float) -> Loader:
         samples = Samples(data.splits[split], config.imgsz, config.cache, share / neighbours)
@@ -137,13 +134,20 @@ def set_up(given: Mapping[str, Any], claim: Claim | None, watch: Watch) -> Train
     watch.enter("save")
     saver = Saver(run, config, learner, progress, watch, files)
     saver.begin(data.manifest() if is_first_start else b"", is_first_start)
-    watch.describe(replace(job, settled=True, steps_per_epoch=schedule.steps_per_epoch, epochs=config.epochs))
+    watch.describe(_settled(job, schedule, group.ranks))
     watch.say(_summary(run, config, data, progress, learner))
     ledger = Ledger(progress, schedule.order, batches.loader.samples, group, device)
     display = Display(progress, schedule, watch)
     return Training(
         run, config, schedule, progress, batches, learner, ledger, validator, saver, display, tracker, group
     )
+
+
+def _settled(job: Job, schedule: Schedule, ranks: int) -> Job:
+    config = schedule.config
+    on_a_rank = -(-schedule.order.count(0) // (ranks * config.passes))
+    micro_batch = min(config.micro_batch or on_a_rank, on_a_rank)
+    return replace(job, settled=True, steps_per_epoch=schedule.steps_per_epoch, epochs=config.epochs, micro_batch=micro_batch)
 
 
 def _saved(run: Run, watch: Watch) -> tuple[Files, bytes | None]:
