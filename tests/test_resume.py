@@ -102,9 +102,9 @@ def test_one_line_starts_a_run_and_goes_on_with_it(killed, train, run, undisturb
 def test_other_numbers_of_processes_and_workers_see_the_same_samples(train, start, run):
     record = (
         "import hashlib; batches = the('Batches'); augment = batches._augment\n"
-        "def recording(step, plan, rows):\n"
-        "    batch = augment(step, plan, rows)\n"
-        "    for slot, image in zip(batches.slots[rows], batch.images):\n"
+        "def recording(step, *rest):\n"
+        "    batch = augment(step, *rest)\n"
+        "    for slot, image in zip(batches.slots[rest[-1]], batch.images):\n"
         "        (folder / f'seen-{step}-{slot}').write_text(hashlib.sha256(image.numpy().tobytes()).hexdigest())\n"
         "    return batch\n"
         "batches._augment = recording"
