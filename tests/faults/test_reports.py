@@ -62,10 +62,11 @@ def test_r4_a_segmenter_with_no_objects_on_one_rank_is_killed_and_resumes_exactl
     """yolov9#539"""
     data = tiny.write_data(tmp_path / "data", labelled=lambda index: index % 4 == 0, polygons=True)
     order = Order(18, 5, seed=0)
-    batches = [order.indices(step)[: order.count(step)] for step in range(tiny.MOSAIC_CLOSES_AT, 20)]
+    batches = [order.indices(step)[: order.count(step)] for step in range(12, 60)]  # with mosaic closed
     assert sum((batch[0::2] % 4).all() != (batch[1::2] % 4).all() for batch in batches) >= 2  # just one rank has none
 
     options = ("--data", data, "--task", "segment", "--copy-paste", 0.5, "--processes", 2)
+    options += ("--epochs", 15, "--close-mosaic", 12, "--val-every", 2, "--save-every-steps", 3)
     train(*options, "--out", whole := tmp_path / "whole").finish()
     job = train(*options, faults=[Fault("pause()", 1, step=10)])
     job.fired(rank=1)
@@ -74,8 +75,8 @@ def test_r4_a_segmenter_with_no_objects_on_one_rank_is_killed_and_resumes_exactl
     assert result_of(run) == result_of(whole)
     assert not incidents_of(whole)
 
-    epochs = metrics_of(run)
-    assert all(line["losses"]["mask"] > 0 for line in epochs)
+    epochs = [line for line in metrics_of(run) if "ap" in line]
+    assert 0 < epochs[-1]["losses"]["mask"] < epochs[0]["losses"]["mask"]
     best = max(epochs, key=lambda line: line["ap"] + line["mask_ap"])
     assert (result_of(run)["best_epoch"], best["mask_ap"] > 0) == (best["epoch"], True)
     job = start(*CLI, "val", run, "--json", env={"OMP_NUM_THREADS": "1"}).finish()

@@ -22,7 +22,7 @@ def scene(count, padding=3):
     corner = torch.rand(count, 2) * 30
     boxes = torch.cat([corner, corner + 10 + 24 * torch.rand(count, 2)], 1)
     windows = (boxes + torch.tensor([-3, -2, 1, 4])).clamp(0, SIDE)
-    columns = torch.arange(count) % 2, torch.arange(count) // 2 % 2, boxes, windows, torch.rand(count, 6, 6)
+    columns = torch.arange(count) % 2, torch.arange(count) // 2 % 2, boxes, windows, torch.rand(count, 16, 16)
     padded = (torch.cat([column, column.new_zeros(padding, *column.shape[1:])]) for column in columns)
     return torch.rand(2, 3, SIDE, SIDE), MaskedObjects(*padded)
 

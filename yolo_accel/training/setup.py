@@ -149,7 +149,9 @@ def _settled(job: Job, schedule: Schedule, ranks: int) -> Job:
     config = schedule.config
     on_a_rank = -(-schedule.order.count(0) // (ranks * config.passes))
     micro_batch = min(config.micro_batch or on_a_rank, on_a_rank)
-    return replace(job, settled=True, steps_per_epoch=schedule.steps_per_epoch, epochs=config.epochs, micro_batch=micro_batch)
+    return replace(
+        job, settled=True, steps_per_epoch=schedule.steps_per_epoch, epochs=config.epochs, micro_batch=micro_batch
+    )
 
 
 def _saved(run: Run, watch: Watch) -> tuple[Files, bytes | None]:

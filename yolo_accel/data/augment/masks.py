@@ -17,7 +17,6 @@ from yolo_accel.objects import grid_over
 
 TARGET_SIDE = 16
 PROBE_SIDE = 64  # of the grid that finds a mask's extent
-FAINTEST = 0.1  # coverage that still counts towards the extent, so that sharp tips do
 POINTS_AT_ONCE = 2**22
 
 
@@ -68,7 +67,8 @@ def _visible(objects: Placed, margins: Tensor, side: int, cover: Tensor | None, 
 
     low, high = objects.boxes_xyxy.chunk(2, 1)
     probe, depth = showing(objects.boxes_xyxy, PROBE_SIDE)
-    is_hit = (torch.stack([probe.amax(1), probe.amax(2)], 1) > FAINTEST).byte()
+    profiles = torch.stack([probe.amax(1), probe.amax(2)], 1)
+    is_hit = (profiles > profiles.amax(-1, keepdim=True) / 2).byte()  # half its own most: a wire fills no cell
     cell = (high - low) / PROBE_SIDE
     low, high = low + cell * is_hit.argmax(-1), high - cell * is_hit.flip(-1).argmax(-1)
 
