@@ -146,7 +146,7 @@ def test_a_hyp_file_is_read_as_people_save_it_and_unused_keys_are_named(parsed):
     )
     Path("hyp.yaml").write_text(text, encoding="utf-8-sig", newline="\r\n")
     expected = {"lr": 0.001, "object_positive_weight": 0.7, "anchor_ratio": 3, "optimizer": "sgd", "pretrained_lr": 1}
-    assert parsed("--hyp hyp.yaml") == expected
+    assert parsed("--hyp hyp.yaml") == expected | {"copy_paste": 0}
     said = []
     translated(["--hyp", "hyp.yaml"], said.append)
     assert said == ["Not used from hyp.yaml: warmup_bias_lr (biases warm up with the rest)."]
