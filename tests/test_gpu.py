@@ -20,7 +20,9 @@ def test_a_deterministic_run_resumes_to_the_same_bits_with_or_without_graphs(tra
     options = ("--deterministic", "--precision", precision, "--optimizer", optimizer, "--processes", 1)
     train(*options, "--out", "whole", env=ON_GPU).finish()
     count_graphs = Fault("(folder / 'graphs').write_text(str(len(the('Replayed').graphs)))", step=19)
-    job = train(*options, "--out", "killed", "--cuda-graphs", env=ON_GPU, faults=[Fault("die(9)", step=6), count_graphs]).finish()
+    job = train(
+        *options, "--out", "killed", "--cuda-graphs", env=ON_GPU, faults=[Fault("die(9)", step=6), count_graphs]
+    ).finish()
     assert int((job.folder / "graphs").read_text()) > 0
     assert result_of(tmp_path / "killed") == result_of(tmp_path / "whole")
     scalers = [

@@ -35,7 +35,9 @@ def decide(finding: Finding, job: Job, history: History, progressed: bool, may_r
             return Decision(False, f"A smaller micro-batch would not help. {advice}", history)
         half = -(-job.micro_batch // 2)
         reason = f"The micro-batch is now {half}, down from {job.micro_batch}; the batch stays as it was."
-        return Decision(may_restart, reason + " Restarting." * may_restart, replace(history, too_large=job.micro_batch), half)
+        return Decision(
+            may_restart, reason + " Restarting." * may_restart, replace(history, too_large=job.micro_batch), half
+        )
     if finding.signature and finding.signature == history.signature:
         reason = f"The same fault came again at step {finding.view.step}, so another restart would not help."
         return Decision(False, reason, history, is_repeat=True)

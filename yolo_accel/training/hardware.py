@@ -4,11 +4,13 @@ import ctypes
 import os
 import sys
 import warnings
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 import cv2
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from yolo_accel.config import Config
 from yolo_accel.distributed.machine import gpus_are_hidden, nvidia_gpus
@@ -61,19 +63,23 @@ def supports(device: torch.device, precision: str) -> bool:
     return precision == "fp32" or (precision == "bf16" and torch.cpu._is_avx512_bf16_supported())
 
 
-def fastest_precision(device: torch.device, model: nn.Module) -> str:
-    if device.type == "cuda":
-        return (
-            "bf16"
-            if supports(device, "bf16")
-            else "fp16"
-            if torch.cuda.get_device_capability(device) >= (7, 0)
-            else "fp32"
-        )
-    # With AMX, a depthwise convolution's backward pass is so slow in bf16 that fp32 wins.
-    has_depthwise = any(isinstance(m, nn.Conv2d) and 1 < m.groups == m.in_channels for m in model.modules())
-    is_slower = has_depthwise and torch.cpu._is_amx_tile_supported()
-    return "bf16" if supports(device, "bf16") and not is_slower else "fp32"
+def fastest_precision(device: torch.device) -> str:
+    if supports(device, "bf16"):
+        return "bf16"
+    return "fp16" if device.type == "cuda" and torch.cuda.get_device_capability(device) >= (7, 0) else "fp32"
+
+
+def spare_depthwise_convolutions(model: nn.Module) -> None:
+    """On a CPU, their backward pass in bf16 is up to ten times slower than in fp32, but for 3x3 with stride 1."""
+    for module in model.modules():
+        is_depthwise = isinstance(module, nn.Conv2d) and 1 < module.groups == module.in_channels
+        if is_depthwise and (module.kernel_size, module.stride) != ((3, 3), (1, 1)):
+            module.forward = partial(_in_fp32, module.forward)
+
+
+def _in_fp32(forward: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    with torch.autocast("cpu", enabled=False):
+        return forward(x.float()).to(x.dtype)
 
 
 def tune(config: Config, device: torch.device) -> None:

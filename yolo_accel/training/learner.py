@@ -16,6 +16,7 @@ from yolo_accel.losses.choose import loss_for
 from yolo_accel.models.graph import Detector
 from yolo_accel.objects import Objects
 from yolo_accel.training.graphs import Replayed
+from yolo_accel.training.hardware import spare_depthwise_convolutions
 from yolo_accel.training.optimizers import make_optimizer
 from yolo_accel.training.parameters import FlatParameters, freeze
 
@@ -64,6 +65,8 @@ class Learner:
             model = convert_sync_batchnorm(model)
         # With evaluation_mode, Accelerate adds autocast and leaves out the DDP wrapper.
         self.model = accelerator.prepare_model(model.to(memory_format=torch.channels_last), evaluation_mode=True)
+        if accelerator.device.type == "cpu" and accelerator.mixed_precision == "bf16":
+            spare_depthwise_convolutions(self.model)
         freeze(self.model, config.freeze, config.freeze_bn)
         self.loss = loss_for(self.model, config)
         self.flat = FlatParameters(self.model, pretrained)

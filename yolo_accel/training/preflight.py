@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from msgspec.structs import replace
-from torch import Tensor, nn
+from torch import Tensor
 
 from yolo_accel.config import Config
 from yolo_accel.distributed.group import Group
@@ -74,18 +74,14 @@ def fitted(config: Config, given: Mapping[str, Any], group: Group, device: torch
     return replace(config, processes=group.ranks, threads=threads, workers=workers)
 
 
-def choose_precision(
-    config: Config, given: Mapping[str, Any], group: Group, device: torch.device, model: nn.Module
-) -> Any:
+def choose_precision(config: Config, given: Mapping[str, Any], group: Group, device: torch.device) -> Any:
     """Ours if set, then the launcher's, then the fastest. Rank 0 decides for all."""
     from_launcher = os.environ.get("ACCELERATE_MIXED_PRECISION")
     wanted = config.precision or (from_launcher if from_launcher in ("fp16", "bf16") else None)
     is_emulated_on_request = (
         wanted == "bf16" and device.type == "cpu" and ("precision" in given or not config.precision)
     )
-    precision = (
-        wanted if wanted and (supports(device, wanted) or is_emulated_on_request) else fastest_precision(device, model)
-    )
+    precision = wanted if wanted and (supports(device, wanted) or is_emulated_on_request) else fastest_precision(device)
     if wanted not in (None, precision):
         group.watch.say(f"This device does not do {wanted}, so the run uses {precision}.")
     return group.from_first(precision)

@@ -101,7 +101,7 @@ def set_up(given: Mapping[str, Any], claim: Claim | None, watch: Watch) -> Train
         config,
         data=data.source,
         model=config.model if config.model or config.weights not in (None, "none") else model.architecture.name,
-        precision=preflight.choose_precision(config, given, group, device, model),
+        precision=preflight.choose_precision(config, given, group, device),
     )
     assert config.batch_size is not None
     schedule = Schedule(config, Order(len(data.splits["train"]), config.batch_size, config.seed), model.stride)
@@ -147,7 +147,9 @@ def _settled(job: Job, schedule: Schedule, ranks: int) -> Job:
     config = schedule.config
     on_a_rank = -(-schedule.order.count(0) // (ranks * config.passes))
     micro_batch = min(config.micro_batch or on_a_rank, on_a_rank)
-    return replace(job, settled=True, steps_per_epoch=schedule.steps_per_epoch, epochs=config.epochs, micro_batch=micro_batch)
+    return replace(
+        job, settled=True, steps_per_epoch=schedule.steps_per_epoch, epochs=config.epochs, micro_batch=micro_batch
+    )
 
 
 def _saved(run: Run, watch: Watch) -> tuple[Files, bytes | None]:
