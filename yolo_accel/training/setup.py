@@ -103,7 +103,7 @@ def set_up(given: Mapping[str, Any], claim: Claim | None, watch: Watch) -> Train
         data=data.source,
         task=model.architecture.task,
         model=config.model if config.model or config.weights not in (None, "none") else model.architecture.name,
-        precision=preflight.choose_precision(config, given, group, device, model),
+        precision=preflight.choose_precision(config, given, group, device),
     )
     assert config.batch_size is not None
     schedule = Schedule(config, Order(len(data.splits["train"]), config.batch_size, config.seed), model.stride)
