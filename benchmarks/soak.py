@@ -90,14 +90,15 @@ def main() -> None:
         finally:
             job.kill()
 
-        is_same = result_of(run) == result_of(whole)
+        ours, expected = result_of(run), result_of(whole)
+        different = [key for key in ours | expected if ours.get(key) != expected.get(key)]
         print(f"Faults: {dict(Counter(faults))}")
         print(f"Incidents: {dict(Counter(incident['kind'] for incident in incidents_of(run)))}")
         print(
             f"{status_of(run)['step']} steps, {status_of(run)['restarts']} restarts, {time.monotonic() - began:.0f} s"
         )
-    print("The same bits as the undisturbed run." if is_same else "DIFFERENT from the undisturbed run.")
-    sys.exit(not is_same)
+    print(f"DIFFERENT from the undisturbed run: {different}" if different else "The same bits as the undisturbed run.")
+    sys.exit(bool(different))
 
 
 if __name__ == "__main__":

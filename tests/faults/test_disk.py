@@ -91,3 +91,9 @@ def test_a_disk_that_is_really_full_and_holds_the_watchdogs_folder_too(start, ti
     job = start(*prefix, *CLI, "train", *tiny_options, "--out", disk / "run", faults=faults, env={"TMPDIR": str(disk)})
     assert job.finish().output.count("No space left on device") == 1
     assert "the disk works again" in job.output and "Restarting" not in job.output
+
+
+def test_a_kill_while_weights_are_written_leaves_no_part_of_them(train, run, undisturbed):
+    train(faults=[Fault("os.fsync = lambda _: die(9)", phase="save", step=7)]).finish()
+    assert not list((run / "weights").glob(".*"))
+    assert result_of(run) == result_of(undisturbed(1))

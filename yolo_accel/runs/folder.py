@@ -91,6 +91,12 @@ class Run:
         (self.path / "weights").mkdir(exist_ok=True)
         write_whole(self.path / "weights" / f"{name}.safetensors", content, durable=True)
 
+    def remove_partial_files(self) -> None:
+        """Those of writes that a kill has cut short. status.json's may be the monitor's, at work."""
+        for path in [*self.path.glob(".*.????????.partial"), *self.path.glob("weights/.*.partial")]:
+            if not path.name.startswith(".status.json"):
+                path.unlink(missing_ok=True)
+
     def log(self, rank: int, text: str) -> None:
         with suppress(OSError):
             (self.path / "logs").mkdir(exist_ok=True)

@@ -42,6 +42,7 @@ class Saver:
         size = self.learner.flat.values.nbytes
         needed = size * (5 * (KEPT + 1) + 3) - sum(path.stat().st_size for path in self.run.checkpoints.glob("*/*"))
         try:
+            self.run.remove_partial_files()
             if (free := shutil.disk_usage(self.run.path).free) < needed:
                 raise OSError(f"checkpoints need {needed / 1e6:.0f} MB more, and {free / 1e6:.0f} MB are free")
             if is_first_start:
