@@ -7,6 +7,7 @@ import pytest
 
 from tests.harness import tiny
 from tests.harness.jobs import ACCELERATE, CLI, Fault, metrics_of, result_of, status_of
+from yolo_accel.distributed.machine import count_cores
 
 
 @pytest.fixture
@@ -119,7 +120,7 @@ def test_other_numbers_of_processes_and_workers_see_the_same_samples(train, star
     job = start(*CLI, "resume", run, "--processes", 2, "--workers", 0, faults=faults).finish()
     assert len(whole) == 18 * tiny.EPOCHS
     assert first | seen(job) == whole
-    assert "had 1 process(es) of 1 thread(s), and now has 2 of 1" in job.output
+    assert f"had 1 process(es) of 1 thread(s), and now has 2 of {max(1, count_cores() // 2)}" in job.output
 
 
 def test_a_runs_config_is_a_recipe_for_the_same_run(start, run, undisturbed):

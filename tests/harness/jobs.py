@@ -23,6 +23,9 @@ ACCELERATE = [sys.executable, "-m", "accelerate.commands.accelerate_cli", "launc
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run"]
 PATIENCE = 240  # seconds; only a hang takes this long
 
+# A shell's background job ignores Ctrl-C, and the launchers would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
 
 @dataclass(frozen=True)
 class Fault:

@@ -33,6 +33,7 @@ class Claim(Struct, frozen=True):
     config: Config
     is_new: bool
     is_settled: bool = False  # an earlier attempt of this launch has got through start-up
+    recorded: Config | None = None  # what a run that goes on had, before this command's changes
 
 
 def claim_run(given: Mapping[str, Any], resume: bool, holder: ProcessId) -> Claim:
@@ -44,7 +45,7 @@ def claim_run(given: Mapping[str, Any], resume: bool, holder: ProcessId) -> Clai
         if run and resume and run.exists():
             config = _continued(run, given)
             run.lease.claim(holder)
-            return Claim(run, config, is_new=False)
+            return Claim(run, config, is_new=False, recorded=run.config())
         if config.data is None:
             raise UserError("No data was given.", "Add --data DATA, or try `yolo-accel train demo`.")
         if run is None or config.number_out:

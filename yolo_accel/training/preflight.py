@@ -46,24 +46,27 @@ def test_collective(group: Group, bucket: Tensor) -> None:
         raise UserError("A test all-reduce gave a wrong sum.", "Run `yolo-accel doctor` on each node.")
 
 
-def fitted(config: Config, given: Mapping[str, Any], group: Group, device: torch.device, neighbours: int) -> Config:
+def fitted(
+    config: Config,
+    recorded: Config | None,
+    given: Mapping[str, Any],
+    group: Group,
+    device: torch.device,
+    neighbours: int,
+) -> Config:
     """The config with this machine's numbers of processes, threads and workers."""
     watch, cores = group.watch, count_cores()
     share = max(1, cores // neighbours)
     threads = config.threads or threads_from_environment(watch.launch) or share
-    if "threads" not in given and config.threads and (threads > cores or config.processes not in (None, group.ranks)):
-        threads = share
-    if (
-        watch.launch.attempt == 0
-        and config.processes
-        and config.threads
-        and (config.processes, config.threads) != (group.ranks, threads)
-    ):
-        watch.say(
-            f"The run had {config.processes} process(es) of {config.threads} thread(s),"
-            f" and now has {group.ranks} of {threads}."
-            " It sees the same samples, but sums in another order, so the last bits will differ."
-        )
+    if recorded and recorded.processes and recorded.threads:
+        if "threads" not in given and (threads > cores or recorded.processes != group.ranks):
+            threads = share
+        if (recorded.processes, recorded.threads) != (group.ranks, threads):
+            watch.say(
+                f"The run had {recorded.processes} process(es) of {recorded.threads} thread(s),"
+                f" and now has {group.ranks} of {threads}."
+                " It sees the same samples, but sums in another order, so the last bits will differ."
+            )
     workers = min(USUAL_WORKERS[device.type] if config.workers is None else config.workers, share, MOST_WORKERS)
     if (config.workers or 0) > workers:
         watch.say(f"{config.workers} workers are more than a rank has cores for, so each rank uses {workers}.")

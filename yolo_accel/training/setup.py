@@ -89,7 +89,7 @@ def set_up(given: Mapping[str, Any], claim: Claim | None, watch: Watch) -> Train
         run = _folder_on_this_node(claim.run, config)
     job = Job(config.stall_timeout, config.max_restarts, str(run.path), claim.is_new, claim.is_settled)
     watch.describe(job)
-    config = preflight.fitted(config, given, group, device, neighbours)
+    config = preflight.fitted(config, claim.recorded, given, group, device, neighbours)
     hardware.tune(config, device)
     data = _load(config, manifest, group)
 
