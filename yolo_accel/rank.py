@@ -28,9 +28,7 @@ def run_rank(given: Mapping[str, Any], resume: bool, watch: Watch) -> Outcome:
     claim = _claim(given, resume, earlier, watch) if watch.launch.rank == 0 else None
     if claim:
         config = claim.config
-        watch.describe(
-            Job(config.stall_timeout, config.max_restarts, str(claim.run.path), claim.is_new, claim.is_settled)
-        )
+        watch.describe(Job.of(claim))
     elif earlier is None and watch.launch.first_here:
         watch.describe(Job(config.stall_timeout, config.max_restarts))
     select_devices(config.devices)

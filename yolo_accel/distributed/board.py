@@ -17,6 +17,7 @@ from msgspec import Struct
 from yolo_accel.distributed.launch import Launch
 from yolo_accel.files import write_whole
 from yolo_accel.processes import ProcessId
+from yolo_accel.runs.claim import Claim
 from yolo_accel.runs.status import State
 
 Note = TypeVar("Note")
@@ -58,6 +59,11 @@ class Job(Struct, frozen=True):
     steps_per_epoch: int = 0
     epochs: int = 0
     micro_batch: int = 0
+
+    @classmethod
+    def of(cls, claim: Claim) -> "Job":
+        config = claim.config
+        return cls(config.stall_timeout, config.max_restarts, str(claim.run.path), claim.is_new, claim.is_settled)
 
 
 class Outcome(Struct, frozen=True):

@@ -56,7 +56,7 @@ class Judge:
         return None
 
     def stalled(self, views: Sequence[View], now: float, timeout: float) -> Stall | None:
-        report_after = min(REPORT_AFTER, timeout / 2 or REPORT_AFTER)
+        report_after = _report_after(timeout)
         idle = self._idle(views, now)
         silent = {view.rank: self._unchanged_for(("life", view.rank), (view.beats, view.cpu_s), now) for view in views}
 
@@ -104,7 +104,7 @@ class Judge:
     def holds_the_gil(self, view: View, now: float, timeout: float) -> bool:
         """Whether a report is near, and the rank's own account of its stack is out of date."""
         quiet = self._unchanged_for(("beats", view.rank), view.beats, now)
-        return not view.stopped and quiet > 0.6 * min(REPORT_AFTER, timeout / 2 or REPORT_AFTER)
+        return not view.stopped and quiet > 0.6 * _report_after(timeout)
 
     def _idle(self, views: Sequence[View], now: float) -> float:
         """Seconds since any rank made progress."""
@@ -124,3 +124,7 @@ class Judge:
         if key not in self._since or self._since[key][0] != value:
             self._since[key] = (value, now)
         return now - self._since[key][1]
+
+
+def _report_after(timeout: float) -> float:
+    return min(REPORT_AFTER, timeout / 2 or REPORT_AFTER)

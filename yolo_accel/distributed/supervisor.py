@@ -39,7 +39,7 @@ def supervise(given: Mapping[str, Any], resume: bool) -> int:
 
     handlers = {number: signal.signal(number, pass_on) for number in stop_signals()}
     try:
-        notes.post("job", Job(claim.config.stall_timeout, claim.config.max_restarts, str(claim.run.path), claim.is_new))
+        notes.post("job", Job.of(claim))
         (recipe := notes.folder / "options.yaml").write_text(yaml.safe_dump(dict(given)))
         command = [*_launcher(_processes(claim, given)), "-m", "yolo_accel.train", str(recipe)]
         unexplained = 0

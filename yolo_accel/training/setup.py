@@ -87,7 +87,7 @@ def set_up(given: Mapping[str, Any], claim: Claim | None, watch: Watch) -> Train
     config = replace(claim.config, **{key: given[key] for key in LOCAL & set(given) if group.rank})
     if group.rank:
         run = _folder_on_this_node(claim.run, config)
-    job = Job(config.stall_timeout, config.max_restarts, str(run.path), claim.is_new, claim.is_settled)
+    job = replace(Job.of(claim), folder=str(run.path))
     watch.describe(job)
     config = preflight.fitted(config, claim.recorded, given, group, device, neighbours)
     hardware.tune(config, device)
