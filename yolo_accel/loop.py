@@ -63,5 +63,5 @@ def end_epoch(training: Training, scores: Scores | None) -> None:
 
     training.display.epoch(progress.history[-1])
     if training.tracker:
-        training.tracker.log({f"{name}_loss": loss for name, loss in losses.items()} | figures, progress.step)
+        training.tracker.log(progress.history[-1])
     training.saver.end_epoch(is_best)

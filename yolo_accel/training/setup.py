@@ -127,7 +127,7 @@ def set_up(given: Mapping[str, Any], claim: Claim | None, watch: Watch) -> Train
     learner = Learner(config, model, set(progress.pretrained), schedule, accelerator, group)
     snapshot.restore(learner, progress, files)
     batches = Batches(schedule, loader("train", 0.8), device, group.rank, group.ranks)
-    tracker = Tracker(config, run, watch) if config.tracker and group.rank == 0 else None
+    tracker = Tracker(config, run, progress.history, watch) if config.tracker and group.rank == 0 else None
     if tracker:
         watch.teardown.insert(0, tracker.finish)
 

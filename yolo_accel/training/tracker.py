@@ -18,7 +18,7 @@ FINISH_WITHIN = 2.0  # seconds
 
 
 class Tracker:
-    def __init__(self, config: Config, run: Run, watch: Watch) -> None:
+    def __init__(self, config: Config, run: Run, history: list[dict[str, Any]], watch: Watch) -> None:
         self.name, self.watch = str(config.tracker), watch
         self._calls: queue.Queue[Callable[[Any], object] | None] = queue.Queue()
         self._thread = threading.Thread(
@@ -26,8 +26,10 @@ class Tracker:
         )
         self._thread.start()
 
-    def log(self, values: dict[str, float], step: int) -> None:
-        self._calls.put(lambda tracker: tracker.log(values, step=step))
+    def log(self, epoch: dict[str, Any]) -> None:
+        values = {f"{name}_loss": loss for name, loss in epoch["losses"].items()}
+        values |= {key: value for key, value in epoch.items() if key not in ("epoch", "step", "elapsed_s", "losses")}
+        self._calls.put(lambda tracker: tracker.log(values, step=epoch["step"]))
 
     def finish(self) -> None:
         self._calls.put(None)
