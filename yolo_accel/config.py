@@ -37,7 +37,7 @@ class Config(DataOptions, frozen=True, kw_only=True, forbid_unknown_fields=True)
     model: Annotated[
         str | None, _model("A name from `models`, a .cfg or .yaml, or timm/NAME. Default: the weights', or yolov9t.")
     ] = None
-    weights: Annotated[str | None, _model("A file, a run, or `none`. Default: the model's published weights.")] = None
+    weights: Annotated[str | None, _model("A file, a run, a Hub id, or `none`. Default: the published ones.")] = None
     task: Annotated[Task | None, _model("Boxes, or boxes and masks. Default: the model's, or the weights'.")] = None
     imgsz: Annotated[Count, _model("Side of the square input, in pixels: a multiple of the model's stride.")] = 640
     freeze: Annotated[Whole, _model("Leave this many of the first layers as they are.")] = 0
@@ -52,7 +52,9 @@ class Config(DataOptions, frozen=True, kw_only=True, forbid_unknown_fields=True)
     save_every_steps: Annotated[Whole | None, _run("Save by steps; 0 for only at the end. Default: by time.")] = None
     keep_every: Annotated[Whole, _run("Also keep the weights of every so many epochs; 0 for none.")] = 0
     time_limit: Annotated[Amount | None, _run("Save and stop after this many seconds.")] = None
-    tracker: Annotated[str | None, _run("An Accelerate tracker class to log to, as `module:Class`.")] = None
+    tracker: Annotated[
+        str | None, _run("Also log to `tensorboard`, `wandb`, `mlflow` or a `module:Class`: several with commas.")
+    ] = None
 
     batch_size: Annotated[Count | None, _optim("Images in a step, over all ranks. Default: by hardware and data.")] = (
         None
@@ -128,6 +130,12 @@ def validated(settings: Mapping[str, Any], origin: str = "the options") -> Confi
         if not re.fullmatch(r"cpu|\d+(,\d+)*", str(devices)):
             raise UserError(f"`devices` cannot be {devices!r} in {origin}.", "Give GPU numbers, such as 0,1, or `cpu`.")
         settings = {**settings, "devices": str(devices)}  # YAML reads one GPU as a number
+    for name in str(settings.get("tracker") or "none").split(","):
+        if not re.fullmatch(r"tensorboard|wandb|mlflow|none|[\w.]+:\w+", name.strip()):
+            raise UserError(
+                f"Cannot find the tracker {name!r}, named in {origin}.",
+                "Give tensorboard, wandb, mlflow or `module:Class`, several with commas, or `none`.",
+            )
     try:
         return msgspec.convert(settings, Config, strict=False)  # not strict: YAML reads 1e-3 as text
     except msgspec.ValidationError as error:
