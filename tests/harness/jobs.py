@@ -157,6 +157,7 @@ def result_of(run):
     newest = max((run / "checkpoints").glob("step-*"))
     files = {path.name: path.read_bytes() for path in [*newest.glob("*.safetensors"), *(run / "weights").iterdir()]}
     state = json.loads((newest / "state.json").read_text())
-    timeless = [{k: v for k, v in line.items() if k not in ("elapsed_s", "images_per_s")} for line in metrics_of(run)]
+    times = ("elapsed_s", "images_per_s", "seconds")
+    timeless = [{k: v for k, v in line.items() if k not in times} for line in metrics_of(run)]
     digests = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
     return digests | {key: state[key] for key in ("step", "best_ap", "best_epoch")} | {"metrics": timeless}

@@ -11,6 +11,7 @@ from accelerate.utils import broadcast_object_list, check_cuda_p2p_ib_support, g
 from torch import Tensor
 
 from yolo_accel.distributed.launch import Launch
+from yolo_accel.distributed.stopwatch import Stopwatch
 from yolo_accel.distributed.watch import Watch
 from yolo_accel.errors import UserError
 
@@ -42,6 +43,7 @@ def join(launch: Launch, device: torch.device) -> None:
 class Group:
     def __init__(self, watch: Watch, device: torch.device) -> None:
         self.watch, self.rank, self.ranks = watch, watch.launch.rank, watch.launch.ranks
+        self.stopwatch = Stopwatch(device)
         if device.type == "cuda" and not check_cuda_p2p_ib_support():  # as Accelerate's launcher would, and it insists
             os.environ.setdefault("NCCL_P2P_DISABLE", "1")
             os.environ.setdefault("NCCL_IB_DISABLE", "1")
@@ -56,7 +58,7 @@ class Group:
     def sum(self, tensor: Tensor) -> None:
         """In place, and in one piece: DDP's buckets would change the order of addition after a restart."""
         if self.ranks > 1:
-            with self.watch.waiting("all-reduce"):
+            with self.watch.waiting("all-reduce"), self.stopwatch.spending("sync"):
                 dist.all_reduce(tensor)
 
     def copy_from_first(self, tensor: Tensor) -> None:

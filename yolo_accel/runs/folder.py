@@ -49,6 +49,9 @@ class Run:
     def checkpoints(self) -> Path:
         return self.path / "checkpoints"
 
+    def weights(self, name: str) -> Path:
+        return self.path / "weights" / f"{name}.safetensors"
+
     @property
     def resume_command(self) -> str:
         return f"yolo-accel resume {shlex.quote(str(self.path))}"
@@ -89,7 +92,7 @@ class Run:
 
     def write_weights(self, name: str, content: bytes) -> None:
         (self.path / "weights").mkdir(exist_ok=True)
-        write_whole(self.path / "weights" / f"{name}.safetensors", content, durable=True)
+        write_whole(self.weights(name), content, durable=True)
 
     def remove_partial_files(self) -> None:
         """Those of writes that a kill has cut short. status.json's may be the monitor's, at work."""

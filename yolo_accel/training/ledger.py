@@ -15,6 +15,7 @@ from yolo_accel.data.order import Order
 from yolo_accel.data.samples import Samples
 from yolo_accel.distributed.group import Group
 from yolo_accel.errors import Halt
+from yolo_accel.runs.timing import IN_STEPS
 from yolo_accel.training.learner import Tail, step_mark
 from yolo_accel.training.progress import Progress
 
@@ -35,11 +36,7 @@ class Ledger:
         self.stop_at = math.inf  # every rank arrives at the same step
         self._pending: deque[Entry] = deque()
         self._device_spans: deque[list[torch.cuda.Event]] = deque()
-        self._since = time.monotonic()
-
-    def resume_clock(self) -> None:
-        """After time that was not spent on steps."""
-        self._since = time.monotonic()
+        group.stopwatch.start()
 
     @contextmanager
     def own_work(self, step: int) -> Iterator[None]:
@@ -68,8 +65,10 @@ class Ledger:
                 began, ended = self._device_spans.popleft()
                 self.group.watch.slot.busy_s += began.elapsed_time(ended) / 1000
             self._book(step, Tail.over(tail, self.group.ranks))
-        now = time.monotonic()
-        self.progress.tally.seconds, self._since = self.progress.tally.seconds + now - self._since, now
+        tally = self.progress.tally
+        for part, seconds in self.group.stopwatch.laps(wait=not leave):
+            tally.spent[part] = tally.spent.get(part, 0) + seconds
+            tally.seconds += seconds * (part in IN_STEPS)
 
     def _book(self, step: int, tail: Tail) -> None:
         if tail.steps.tolist() != [step_mark(step)] * self.group.ranks:

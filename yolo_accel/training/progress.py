@@ -13,7 +13,8 @@ class Tally(Struct):
     losses: list[float] = []  # empty until a step has counted
     normaliser: float = 0
     images: int = 0
-    seconds: float = 0
+    seconds: float = 0  # in steps
+    spent: dict[str, float] = {}  # seconds, by `timing.Part`
 
 
 class Progress(Struct):

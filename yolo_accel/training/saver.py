@@ -29,6 +29,7 @@ class Saver:
         self.run, self.config, self.learner, self.progress, self.watch = run, config, learner, progress, watch
         self.is_writer = watch.launch.rank == 0
         self._best: bytes | Tensor | None = files.get(snapshot.BEST)  # a tensor until it is first saved
+        self._best_is_published = False  # weights/ may hold a later one, from steps that a kill has undone
         self._kept: dict[str, bytes] = {}  # epochs' weights that are not yet on disk
         self._first_step = progress.step
         self._saved: tuple[int, int] | None = None  # the step and epoch of this attempt's last save
@@ -48,7 +49,8 @@ class Saver:
             if is_first_start:
                 self.run.write_data_manifest(data_manifest)
                 self._write()
-            self.run.write_metrics(self.progress.history)
+            else:
+                self.run.write_metrics(self.progress.history)
             self.run.write_config(self.config)
         except OSError as error:
             raise UserError(
@@ -71,7 +73,7 @@ class Saver:
         if not self.is_writer:
             return
         if is_best:
-            self._best = self.learner.average.clone()
+            self._best, self._best_is_published = self.learner.average.clone(), False
         if self.config.keep_every and self.progress.epoch % self.config.keep_every == 0:
             self._kept[f"epoch-{self.progress.epoch}"] = self._file(self.learner.average)
         if self._kept or self.is_due(ends_epoch=True):
@@ -98,7 +100,8 @@ class Saver:
 
     def _attempt(self, write: Callable[[], None]) -> None:
         try:
-            write()
+            with self.learner.group.stopwatch.spending("saves"):
+                write()
         except OSError as error:
             if not self._failing:
                 cause = error.strerror if self.run.path.exists() else "the folder is gone"
@@ -115,15 +118,17 @@ class Saver:
             self._best = self._file(self._best)
         files = snapshot.of_training(self.learner, self.progress, self._best)
         published = {"last": files[snapshot.AVERAGE]} if self.progress.step else {}
+        if self._best and not (self._best_is_published and self.run.weights("best").exists()):
+            published["best"] = self._best
         # The checkpoint comes last: once it is there, nothing before it will be done again.
-        for name, content in (self._kept | published | ({"best": self._best} if self._best else {})).items():
+        for name, content in (self._kept | published).items():
             self.run.write_weights(name, content)
         write_checkpoint(self.run.checkpoints, self.progress.step, files)
         self.run.write_metrics(self.progress.history)
         if self._failing:
             self.watch.say(f"Saved step {self.progress.step}: the disk works again.")
         self.watch.slot.saves += self.progress.step > self._first_step
-        self._kept, self._saved = {}, (self.progress.step, self.progress.epoch)
+        self._kept, self._saved, self._best_is_published = {}, (self.progress.step, self.progress.epoch), True
         self._last, self._failing = time.monotonic(), False
         self._cost = min(self._cost * 2 or math.inf, self._last - began)  # one slow save does not space out the rest
 

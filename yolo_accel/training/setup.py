@@ -1,42 +1,29 @@
-"""From a claimed run to everything that the loop needs. Rank 0 decides, and the others are told."""
+"""Builds the parts that the loop needs."""
 
-import os
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-import accelerate
-import numpy as np
 import torch
 from accelerate import Accelerator
 from accelerate.utils import GradScalerKwargs
 from msgspec.structs import replace
-from tqdm import tqdm
 
-import yolo_accel
 from yolo_accel.config import Config
 from yolo_accel.data.batches import Batches
-from yolo_accel.data.load import DetectionData, load_data
+from yolo_accel.data.load import DetectionData
 from yolo_accel.data.loader import Loader
-from yolo_accel.data.masks import require_masks
-from yolo_accel.data.order import Order
 from yolo_accel.data.samples import Samples
 from yolo_accel.data.schedule import Schedule
-from yolo_accel.data.schema import flat, object_counts
-from yolo_accel.defaults import with_defaults
 from yolo_accel.distributed.board import Job
 from yolo_accel.distributed.group import Group
 from yolo_accel.distributed.watch import Watch
-from yolo_accel.errors import UserError
-from yolo_accel.evaluation.evaluate import require_fitting_size
 from yolo_accel.models.graph import parameter_count
-from yolo_accel.models.start import starting_model
-from yolo_accel.runs.checkpoints import Files, read_newest
-from yolo_accel.runs.claim import LOCAL, Claim
+from yolo_accel.runs.claim import Claim
 from yolo_accel.runs.folder import Run
-from yolo_accel.training import hardware, preflight, snapshot
+from yolo_accel.training import preflight, snapshot
+from yolo_accel.training.agreement import agree
 from yolo_accel.training.bad_images import BadImages
 from yolo_accel.training.display import Display
 from yolo_accel.training.learner import Learner
@@ -70,50 +57,12 @@ class Training:
 
 
 def set_up(given: Mapping[str, Any], claim: Claim | None, watch: Watch) -> Training:
-    """`given` is what this rank's command line says. Only rank 0 has a `claim`."""
-    device = hardware.choose_device(int(os.environ.get("LOCAL_RANK", 0)))
-    watch.enter("rendezvous")
-    group = Group(watch, device)
-    versions = {module.__name__: module.__version__.partition("+")[0] for module in (yolo_accel, torch, accelerate)}
-    preflight.require_agreement(group, "versions and devices", versions | {"device": device.type})
-    preflight.require_agreement(group, "options", {key: value for key, value in given.items() if key not in LOCAL})
-    neighbours = preflight.count_neighbours(group)
-
-    watch.enter("start-up")
-    files, manifest = group.from_first(_saved(claim.run, watch) if claim else ({}, None))
-    claim = group.from_first(claim)
-    assert claim is not None
-    is_first_start, run = not files, claim.run
-    config = replace(claim.config, **{key: given[key] for key in LOCAL & set(given) if group.rank})
-    if group.rank:
-        run = _folder_on_this_node(claim.run, config)
-    job = replace(Job.of(claim), folder=str(run.path))
-    watch.describe(job)
-    config = preflight.fitted(config, claim.recorded, given, group, device, neighbours)
-    hardware.tune(config, device)
-    data = _load(config, manifest, group)
-
-    watch.enter("model")
-    if is_first_start:
-        files = group.from_first(_start(config, data, watch) if group.rank == 0 else {})
-    progress, model = snapshot.progress_and_model(files)
-    config = with_defaults(config, len(data.splits["train"]), gpus=group.ranks * (device.type == "cuda"))
-    config = replace(
-        config,
-        data=data.source,
-        task=model.architecture.task,
-        model=config.model if config.model or config.weights not in (None, "none") else model.architecture.name,
-        precision=preflight.choose_precision(config, given, group, device),
-    )
-    assert config.batch_size is not None
-    schedule = Schedule(config, Order(len(data.splits["train"]), config.batch_size, config.seed), model.stride)
-    if progress.step > schedule.total_steps:
-        raise UserError(
-            f"The run is already past epoch {config.epochs}.", f"Give --epochs {progress.epoch + 1} or more."
-        )
+    agreed = agree(given, claim, watch)
+    group, device, run, data, schedule = agreed.group, agreed.device, agreed.run, agreed.data, agreed.schedule
+    config, model, progress, files = schedule.config, agreed.model, agreed.progress, agreed.files
 
     def loader(split: str, share: float) -> Loader:
-        samples = Samples(data.splits[split], config.imgsz, config.cache, share / neighbours)
+        samples = Samples(data.splits[split], config.imgsz, config.cache, share / agreed.neighbours)
         return Loader(samples, config.workers or 0, watch.reading, BadImages(watch, split))
 
     accelerator = Accelerator(
@@ -135,8 +84,8 @@ def set_up(given: Mapping[str, Any], claim: Claim | None, watch: Watch) -> Train
     preflight.test_collective(group, learner.bucket)
     watch.enter("save")
     saver = Saver(run, config, learner, progress, watch, files)
-    saver.begin(data.manifest() if is_first_start else b"", is_first_start)
-    watch.describe(_settled(job, schedule, group.ranks))
+    saver.begin(data.manifest() if agreed.is_first_start else b"", agreed.is_first_start)
+    watch.describe(_settled(agreed.job, schedule, group.ranks))
     watch.say(_summary(run, config, data, progress, learner))
     ledger = Ledger(progress, schedule.order, batches.loader.samples, group, device)
     display = Display(progress, schedule, watch)
@@ -152,62 +101,6 @@ def _settled(job: Job, schedule: Schedule, ranks: int) -> Job:
     return replace(
         job, settled=True, steps_per_epoch=schedule.steps_per_epoch, epochs=config.epochs, micro_batch=micro_batch
     )
-
-
-def _saved(run: Run, watch: Watch) -> tuple[Files, bytes | None]:
-    """The newest checkpoint, and the record of the data that it was trained on."""
-    files = read_newest(run.checkpoints, lambda message: watch.incident("checkpoint", message))
-    if files is None and (run.path / "weights").exists():
-        raise UserError(
-            f"{run.path} has weights, but its checkpoints are gone, so it cannot go on exactly.",
-            f"Start a new run from its weights: --weights {run.path}.",
-        )
-    return (files, run.data_manifest()) if files else ({}, None)
-
-
-def _folder_on_this_node(run: Run, config: Config) -> Run:
-    """Other ranks only write logs. They do so in rank 0's folder where they can see it."""
-    if config.out and not run.path.exists():
-        run = Run(Path(config.out).resolve())
-        run.path.mkdir(parents=True, exist_ok=True)
-    return run
-
-
-def _load(config: Config, manifest: bytes | None, group: Group) -> DetectionData:
-    watch = group.watch
-    watch.enter("scan")
-    with tqdm(desc="Scanning", unit=" files", leave=False, delay=1, disable=True if group.rank else None) as bar:
-
-        def advance(done: int, total: int) -> None:
-            watch.tick()
-            bar.total = total or None
-            bar.update(done - bar.n)
-
-        data = load_data(config, progress=advance, expected=manifest)
-    sizes = {f"the number of {name} images": len(data.splits[name]) for name in ("train", "val")}
-    preflight.require_agreement(
-        group, "data", sizes | {"the list of classes": data.classes, "the checksum": data.fingerprint}
-    )
-    if watch.launch.attempt == 0:
-        for note in data.notes:
-            watch.say(note)
-    return data
-
-
-def _start(config: Config, data: DetectionData, watch: Watch) -> Files:
-    def box_sizes() -> np.ndarray:
-        table = data.splits["train"].with_format("arrow")[:]
-        shrink = config.imgsz / np.maximum(table["width"].to_numpy(), table["height"].to_numpy())
-        return (flat(table, "bbox")[:, 2:] * np.repeat(shrink, object_counts(table))[:, None])[~flat(table, "iscrowd")]
-
-    torch.manual_seed(config.seed)
-    start = starting_model(config, data.classes, box_sizes, watch.say)
-    require_fitting_size(config.imgsz, start.model)
-    if start.model.architecture.task == "segment":
-        require_masks({name: data.splits[name] for name in ("train", "val")})
-    elif config.copy_paste:
-        watch.say("Copy-paste moves objects by their masks, so a detector trains without it.")
-    return snapshot.of_start(start, config.imgsz)
 
 
 def _summary(run: Run, config: Config, data: DetectionData, progress: Progress, learner: Learner) -> str:

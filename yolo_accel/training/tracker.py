@@ -15,6 +15,7 @@ from yolo_accel.errors import UserError
 from yolo_accel.runs.folder import Run
 
 FINISH_WITHIN = 2.0  # seconds
+NOT_FIGURES = ("epoch", "step", "elapsed_s", "losses", "seconds")
 
 
 class Tracker:
@@ -28,7 +29,7 @@ class Tracker:
 
     def log(self, epoch: dict[str, Any]) -> None:
         values = {f"{name}_loss": loss for name, loss in epoch["losses"].items()}
-        values |= {key: value for key, value in epoch.items() if key not in ("epoch", "step", "elapsed_s", "losses")}
+        values |= {key: value for key, value in epoch.items() if key not in NOT_FIGURES}
         self._calls.put(lambda tracker: tracker.log(values, step=epoch["step"]))
 
     def finish(self) -> None:
