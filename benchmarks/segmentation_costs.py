@@ -27,6 +27,7 @@ from dataclasses import replace
 from yolo_accel.config import Config
 from yolo_accel.data.load import load_data
 from yolo_accel.evaluation.evaluate import evaluate
+from yolo_accel.evaluation.network import TorchNetwork
 from yolo_accel.models.catalogue import find_architecture
 from yolo_accel.models.graph import Detector
 from yolo_accel.training.hardware import tune
@@ -35,7 +36,8 @@ data, device = load_data(Config(data=sys.argv[1])), torch.device("cpu")
 data = replace(data, splits={"val": data.splits["val"].take(int(sys.argv[3]))})
 tune(Config(threads=torch.get_num_threads()), device)  # as in a run, where freed memory is kept
 model, began = Detector(find_architecture(sys.argv[2]), data.classes), time.monotonic()
-masks, images = len(evaluate(model, data, "val", 1280, device, print).detections.masks), len(data.splits["val"])
+network = TorchNetwork(model, device)
+masks, images = len(evaluate(network, data, "val", 1280, print).detections.masks), len(data.splits["val"])
 peak, seconds = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9, (time.monotonic() - began) / images
 print(f"{sys.argv[2]}, {images} images: {masks / images:.0f} masks and {seconds:.2f} s an image, peak {peak:.2f} GB")
 """

@@ -15,7 +15,8 @@ from yolo_accel.data.load import load_data
 from yolo_accel.errors import UserError
 from yolo_accel.evaluation.detect import Found
 from yolo_accel.evaluation.evaluate import evaluate
-from yolo_accel.evaluation.masks import run_lengths
+from yolo_accel.evaluation.masks import blended
+from yolo_accel.evaluation.network import TorchNetwork
 from yolo_accel.evaluation.scoring import Scorer
 from yolo_accel.models.graph import Detector
 
@@ -27,7 +28,7 @@ def segmenter():
     for boxes, coefficients in zip(model.head.boxes, model.head.coefficients, strict=True):
         boxes[-1].bias.data = -0.5 * torch.arange(16).repeat(4)
         coefficients[-1].bias.data.fill_(0.05)
-    return model
+    return TorchNetwork(model, torch.device("cpu"))
 
 
 @pytest.fixture(scope="module")
@@ -41,8 +42,8 @@ def test_a_mask_is_the_blend_at_the_original_size_within_its_box(width, height):
     prototypes, coefficients = random.normal(size=(14, 16, 5)).astype("f"), random.normal(size=(40, 5)).astype("f")
     corners = np.sort(random.uniform(-0.3, 1.3, (40, 2, 2)).clip(0, 1), axis=1) * (width, height)
     corners[:2], coefficients[0], prototypes[..., 0] = [(0, 0), (width, height)], np.eye(5)[0], 1
-    boxes = np.hstack([corners[:, 0], corners[:, 1] - corners[:, 0]])
-    found = run_lengths(prototypes, coefficients, boxes, span, (width, height))
+    masks = blended(prototypes, coefficients, corners.reshape(-1, 4), span, (width, height))
+    found = [mask.run_lengths(width, height) for mask in masks]
 
     y, x = np.mgrid[:height, :width] + 0.5
     grid = torch.tensor((span[:2] + np.stack([x / width, y / height], -1) * span[2:]) / (8, 7) - 1).float()
@@ -56,7 +57,7 @@ def test_a_mask_is_the_blend_at_the_original_size_within_its_box(width, height):
 
 
 def test_saved_results_hold_masks_that_pycocotools_scores_alike(segmenter, data):
-    evaluation = evaluate(segmenter, data, "val", 64, torch.device("cpu"), print)
+    evaluation = evaluate(segmenter, data, "val", 64, print)
     images, objects = [], []
     for row in data.splits["val"]:
         images.append({"id": row["image_id"], "width": row["width"], "height": row["height"]})
@@ -79,4 +80,4 @@ def test_no_detections_score_0(data):
 
 def test_a_segmenter_is_not_scored_on_boxes(segmenter, tiny_data):
     with pytest.raises(UserError, match="only boxes"):
-        evaluate(segmenter, load_data(Config(data=str(tiny_data))), "val", 64, torch.device("cpu"), print)
+        evaluate(segmenter, load_data(Config(data=str(tiny_data))), "val", 64, print)

@@ -10,8 +10,10 @@ from pycocotools.cocoeval import COCOeval
 
 from yolo_accel.config import Config
 from yolo_accel.data.load import load_data
-from yolo_accel.evaluation.detect import Found, canvas_shape, suppress_overlaps
+from yolo_accel.evaluation.canvas import canvas_shape
+from yolo_accel.evaluation.detect import Found
 from yolo_accel.evaluation.scoring import SUMMARY, Scorer
+from yolo_accel.evaluation.suppression import suppress_overlaps
 
 
 def scored(truth, results, folder):

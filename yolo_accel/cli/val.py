@@ -19,10 +19,11 @@ from yolo_accel.terminal import say, table
 
 @with_options(DataOptions, exclude=["cache"])
 def val(
-    model: Annotated[str, typer.Argument(help="A run's folder, or a weights file.")],
+    model: Annotated[str, typer.Argument(help="A run's folder, a weights file, an ONNX file or a Hub id.")],
     split: Annotated[str, typer.Option(help="The split to score.")] = "val",
     imgsz: Annotated[int | None, typer.Option(help="Default: the size that the model was trained at.")] = None,
     devices: Annotated[str | None, typer.Option(help="A GPU's number, or `cpu`.")] = None,
+    precision: Annotated[str, typer.Option(help="fp32, bf16, or on a GPU fp16.")] = "fp32",
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
     save_json: Annotated[Path | None, typer.Option(help="Write the detections here, as COCO results.")] = None,
     **options: Any,
@@ -41,14 +42,14 @@ def val(
 
     from yolo_accel.data.load import load_data
     from yolo_accel.evaluation.evaluate import evaluate
-    from yolo_accel.models.catalogue import read_weights
-    from yolo_accel.training.hardware import choose_device
+    from yolo_accel.inference.networks import open_network, use_every_core
 
-    weights = read_weights(model)
+    use_every_core()
+    network, own_imgsz = open_network(model, None, precision)
     data = load_data(config, hold_out=is_own_data)  # a run is not scored on images that it trained on
     for note in data.notes:
         say(note)
-    evaluation = evaluate(weights.model(), data, split, imgsz or weights.description.imgsz, choose_device(), say)
+    evaluation = evaluate(network, data, split, imgsz or own_imgsz, say)
     if save_json:
         write_whole(save_json, msgspec.json.encode(evaluation.as_coco_results()))
     summary, classes, images = evaluation.scores.summary, evaluation.scores.classes, len(data.splits[evaluation.split])

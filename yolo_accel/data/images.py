@@ -73,12 +73,27 @@ def decode(content: bytes, name: str, long_side: int | None = None) -> np.ndarra
         pixels = cv2.transpose(pixels)
     if header.orientation in _FLIPS:
         pixels = cv2.flip(pixels, _FLIPS[header.orientation])
-    width, height = (max(1, round(side / shrink)) for side in header.size)
-    if pixels.shape[:2] != (height, width):
-        # Bilinear is several times faster, and skips no pixel down to half size.
-        method = cv2.INTER_AREA if pixels.shape[1] > 2 * width else cv2.INTER_LINEAR
-        pixels = cv2.resize(pixels, (width, height), interpolation=method)
-    return cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB)
+    pixels = resized(pixels, scaled_size(header.size, long_side or max(header.size)))
+    return cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB, dst=pixels)
+
+
+def scaled_size(size: tuple[int, int], long_side: int) -> tuple[int, int]:
+    width, height = (max(1, round(side / (max(size) / long_side))) for side in size)
+    return width, height
+
+
+def resized(pixels: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """To a width and a height."""
+    if pixels.shape[1::-1] == size:
+        return pixels
+    # Bilinear is several times faster, and skips no pixel down to half size.
+    method = cv2.INTER_AREA if pixels.shape[1] > 2 * size[0] else cv2.INTER_LINEAR
+    return cv2.resize(pixels, size, interpolation=method)
+
+
+def declared_size(content: bytes, name: str) -> tuple[int, int]:
+    """The upright width and height, from the header alone."""
+    return _header(content, name).size
 
 
 def measure(content: bytes, name: str) -> tuple[int, int]:

@@ -4,20 +4,15 @@ Workers are threads. Decoding releases the GIL, and threads need no /dev/shm, no
 image cache, and cannot outlive their rank.
 """
 
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
 
+from yolo_accel.data.ahead import Job, Result, ahead
 from yolo_accel.data.images import UnreadableImage
 from yolo_accel.data.samples import Samples
-
-Job = TypeVar("Job")
-Result = TypeVar("Result")
 
 
 def _refuse(error: UnreadableImage, share_of: int) -> None:
@@ -41,18 +36,4 @@ class Loader:
                 return None
 
     def ahead(self, load: Callable[[Job], Result], jobs: Iterable[Job]) -> Iterator[Result]:
-        """`map(load, jobs)`, with each worker a job ahead."""
-        if not self.workers:
-            yield from map(load, jobs)
-            return
-        pool = ThreadPoolExecutor(self.workers, "loader")
-        pending: deque[Future[Result]] = deque()
-        try:
-            for job in jobs:
-                pending.append(pool.submit(load, job))
-                if len(pending) > self.workers:
-                    yield pending.popleft().result()
-            while pending:
-                yield pending.popleft().result()
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)  # a worker may be stuck on a file
+        return ahead(load, jobs, self.workers)

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
 from tqdm.auto import tqdm
 
 from yolo_accel.data.images import UnreadableImage
@@ -15,8 +14,9 @@ from yolo_accel.data.masks import require_masks
 from yolo_accel.data.samples import Samples
 from yolo_accel.errors import UserError
 from yolo_accel.evaluation.detect import Detections, Found
+from yolo_accel.evaluation.network import Network
 from yolo_accel.evaluation.scoring import Scorer, Scores
-from yolo_accel.models.graph import Detector
+from yolo_accel.evaluation.suppression import FOR_SCORING
 from yolo_accel.models.transfer import match_classes
 
 _SPLIT_NAMES = {"valid": "val", "validation": "val"}
@@ -43,34 +43,22 @@ class Evaluation:
         return results
 
 
-def evaluate(
-    model: Detector, data: DetectionData, split: str, imgsz: int, device: torch.device, say: Callable[[str], None]
-) -> Evaluation:
+def evaluate(network: Network, data: DetectionData, split: str, imgsz: int, say: Callable[[str], None]) -> Evaluation:
     split = _SPLIT_NAMES.get(split, split)
     if split not in data.splits:
         raise UserError(f"The data has no split `{split}`.", f"It has: {', '.join(data.splits)}.")
-    require_fitting_size(imgsz, model)
-    if model.architecture.task == "segment":
+    step = network.padding_step(imgsz)
+    if network.task == "segment":
         require_masks({split: data.splits[split]})
-    in_data, note = match_classes(model.classes, data.classes)
-    if note:
-        say(note)
-    detections = Detections(Loader(Samples(data.splits[split], imgsz, "none"), workers=2), model.stride, device)
-    images = detections.of(model.folded().to(device))
+    in_data, note = match_classes(network.classes, data.classes)
+    for line in filter(None, [note, network.caveat(FOR_SCORING)]):
+        say(line)
+    detections = Detections(Loader(Samples(data.splits[split], imgsz, "none"), workers=2), step, network.device)
+    images = detections.of(network)
     try:
         found = Found.joined(tqdm(images, "Validating", len(data.splits[split]), leave=False, disable=None))
     except UnreadableImage as error:
         raise UserError(f"Cannot read {error}.", "Repair or remove the image.") from None
     found.rows[:, 6] = np.array(in_data)[found.rows[:, 6].astype(int)]
     found = found.take(np.flatnonzero(found.rows[:, 6] >= 0))
-    return Evaluation(data, split, found, Scorer(data.splits[split], data.classes, model.architecture.task)(found))
-
-
-def require_fitting_size(imgsz: int, model: Detector) -> None:
-    """At least two cells, since BatchNorm cannot train on the one value that a lone image would give it."""
-    stride = model.stride
-    if imgsz % stride or imgsz < 2 * stride:
-        raise UserError(
-            f"imgsz is {imgsz}, but it must be a multiple of the model's stride, {stride}, and at least {2 * stride}.",
-            f"Try --imgsz {max(2, round(imgsz / stride)) * stride}.",
-        )
+    return Evaluation(data, split, found, Scorer(data.splits[split], data.classes, network.task)(found))

@@ -21,10 +21,11 @@ from yolo_accel.data.schedule import Schedule
 from yolo_accel.data.schema import flat, object_counts
 from yolo_accel.defaults import with_defaults
 from yolo_accel.distributed.board import Job
+from yolo_accel.distributed.device import choose_device
 from yolo_accel.distributed.group import Group
 from yolo_accel.distributed.watch import Watch
 from yolo_accel.errors import UserError
-from yolo_accel.evaluation.evaluate import require_fitting_size
+from yolo_accel.evaluation.canvas import require_fitting_size
 from yolo_accel.models.graph import Detector
 from yolo_accel.models.start import starting_model
 from yolo_accel.runs.checkpoints import Files, read_newest
@@ -51,7 +52,7 @@ class Agreement:
 
 def agree(given: Mapping[str, Any], claim: Claim | None, watch: Watch) -> Agreement:
     """`given` is what this rank's command line says. Only rank 0 has a `claim`."""
-    device = hardware.choose_device(int(os.environ.get("LOCAL_RANK", 0)))
+    device = choose_device(int(os.environ.get("LOCAL_RANK", 0)))
     watch.enter("rendezvous")
     group = Group(watch, device)
     versions = {module.__name__: module.__version__.partition("+")[0] for module in (yolo_accel, torch, accelerate)}

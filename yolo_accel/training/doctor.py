@@ -10,10 +10,10 @@ from typing import Literal, NamedTuple
 import psutil
 import torch
 
+from yolo_accel.distributed.device import choose_device, supports
 from yolo_accel.distributed.machine import count_cores, nvidia_gpus
 from yolo_accel.distributed.probe import MEGABYTES, probe
 from yolo_accel.errors import UserError
-from yolo_accel.training.hardware import choose_device, supports
 
 ENOUGH_SHARED_MEMORY = 2**30
 

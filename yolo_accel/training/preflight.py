@@ -10,11 +10,12 @@ from msgspec.structs import replace
 from torch import Tensor
 
 from yolo_accel.config import Config
+from yolo_accel.distributed.device import supports
 from yolo_accel.distributed.group import Group
 from yolo_accel.distributed.launch import threads_from_environment
 from yolo_accel.distributed.machine import count_cores
 from yolo_accel.errors import UserError
-from yolo_accel.training.hardware import fastest_precision, supports
+from yolo_accel.training.hardware import fastest_precision
 
 MOST_WORKERS = 16
 USUAL_WORKERS = {"cpu": 1, "cuda": 8}

@@ -1,0 +1,38 @@
+"""Faster convolutions for inference on a CPU, by the oneDNN operators that torch's own compiler emits.
+
+The weights are laid out for the kernel once instead of at each call, and the activation costs no second pass.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from yolo_accel.models.blocks import Conv
+from yolo_accel.models.graph import Detector
+
+_ACTIVATIONS = {nn.SiLU: "swish", nn.ReLU: "relu", nn.LeakyReLU: "leaky_relu", nn.Identity: "none"}
+
+
+def fuse_convolutions(model: Detector, dtype: torch.dtype) -> None:
+    """Changes a folded model for good. The head's last convolutions stay in fp32, so that boxes and scores are fine."""
+    if not torch.backends.mkldnn.is_available() or torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"):
+        return
+    for module in model.head.modules():
+        for child in () if isinstance(module, Conv) else module.children():
+            if isinstance(child, nn.Conv2d):
+                child.forward = _fused(child, nn.Identity(), torch.float32)  # type: ignore[assignment]
+    for module in model.modules():
+        if isinstance(module, Conv) and type(module.act) in _ACTIVATIONS:
+            module.forward = _fused(module.conv, module.act, dtype)  # type: ignore[assignment]
+
+
+def _fused(conv: Any, activation: nn.Module, dtype: torch.dtype) -> Callable[[Tensor], Tensor]:
+    geometry = conv.padding, conv.stride, conv.dilation, conv.groups
+    typical_input = [1, conv.in_channels, 64, 64]
+    weight = torch.ops.mkldnn._reorder_convolution_weight(conv.weight.data.to(dtype), *geometry, typical_input)
+    bias, name = conv.bias.data.to(dtype), _ACTIVATIONS[type(activation)]
+    slope = [activation.negative_slope] if isinstance(activation, nn.LeakyReLU) else []
+    convolve = torch.ops.mkldnn._convolution_pointwise.default
+    return lambda x: convolve(x.to(dtype), weight, bias, *geometry, name, slope, "")

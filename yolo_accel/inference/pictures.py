@@ -1,0 +1,85 @@
+"""The single images that sources hold: files not yet decoded, frames of videos, and images in memory."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from yolo_accel.data.images import UnreadableImage, declared_size, decode, read_bytes, resized, scaled_size
+from yolo_accel.errors import UserError
+from yolo_accel.inference.arrays import InMemory, as_rgb
+from yolo_accel.inference.sources import File, find_files
+from yolo_accel.inference.video import read_frame, read_frames
+
+Source = str | os.PathLike[str] | InMemory
+BYTES_IN_A_BATCH = 64 * 2**20  # of images that are already decoded, such as 4K frames
+
+
+class Picture(NamedTuple):
+    file: File | None
+    frame: int | None = None
+    pixels: np.ndarray | None = None  # upright RGB; an image file is decoded only in its lane
+    error: UnreadableImage | None = None  # what ended a video early
+
+    def shrunk(self, side: int) -> tuple[np.ndarray, tuple[int, int]]:
+        """The pixels with a long side of `side`, and the original's width and height."""
+        if self.error:
+            raise self.error
+        if self.pixels is not None:
+            size = self.pixels.shape[1], self.pixels.shape[0]
+            return resized(self.pixels, scaled_size(size, side)), size
+        assert self.file
+        content, name = read_bytes(self.file.path), str(self.file.path)
+        return decode(content, name, side), declared_size(content, name)
+
+    def original(self, keep_frames: bool) -> Callable[[], np.ndarray]:
+        """Gives a new copy of the pixels at each call. A file is read again, so that results stay small."""
+        if self.file and self.frame is None:
+            return partial(_decoded, self.file.path)
+        if self.file and self.frame is not None and not keep_frames:
+            return partial(read_frame, self.file.path, self.frame)
+        assert self.pixels is not None
+        return self.pixels.copy
+
+
+def pictures_in(source: Source | File | Iterable[Source | File]) -> Iterator[Picture]:
+    if isinstance(source, File):
+        yield from _frames(source) if source.is_video else [Picture(source)]
+    elif isinstance(source, str | os.PathLike):
+        yield from pictures_in(find_files(source))
+    elif isinstance(source, InMemory) and not (isinstance(source, np.ndarray | torch.Tensor) and source.ndim == 4):
+        yield Picture(None, pixels=as_rgb(source))
+    elif isinstance(source, Iterable) and not isinstance(source, bytes):
+        for part in source:
+            yield from pictures_in(part)
+    else:
+        kind = type(source).__name__
+        raise UserError(f"Cannot predict on `{kind}`.", "Give paths, PIL images, arrays or tensors.")
+
+
+def in_batches(pictures: Iterable[Picture], size: int) -> Iterator[list[Picture]]:
+    batch, held = [], 0
+    for picture in pictures:
+        batch.append(picture)
+        held += 0 if picture.pixels is None else picture.pixels.nbytes
+        if len(batch) == size or held > BYTES_IN_A_BATCH:
+            yield batch
+            batch, held = [], 0
+    if batch:
+        yield batch
+
+
+def _frames(file: File) -> Iterator[Picture]:
+    try:
+        for number, pixels in enumerate(read_frames(file.path)):
+            yield Picture(file, number, pixels)
+    except UnreadableImage as error:
+        yield Picture(file, error=error)
+
+
+def _decoded(path: Path) -> np.ndarray:
+    return decode(read_bytes(path), str(path))
