@@ -11,6 +11,7 @@ from msgspec import Struct
 class ProcessId(Struct, frozen=True):
     pid: int
     birth: str
+    job: int = 0  # tells apart the jobs that one program launches with `fit`
 
     @classmethod
     def of(cls, pid: int) -> "ProcessId":
@@ -25,7 +26,7 @@ class ProcessId(Struct, frozen=True):
         """The process, unless it has ended."""
         with suppress(psutil.Error, OSError):
             process = psutil.Process(self.pid)
-            if self == ProcessId.of(self.pid) and process.status() != psutil.STATUS_ZOMBIE:
+            if self.birth == ProcessId.of(self.pid).birth and process.status() != psutil.STATUS_ZOMBIE:
                 return process
         return None
 

@@ -4,6 +4,7 @@ import re
 import sys
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from typing import TextIO
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
@@ -13,13 +14,14 @@ def plain(text: str) -> str:
     return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
-def say(text: str) -> None:
+def say(text: str, stream: TextIO | None = None) -> None:
     """Tell the user, on standard error: standard output is kept for results."""
+    stream = stream or sys.stderr
     # On a terminal the line may hold a progress bar, which redraws itself below.
-    clear_line = "\r\x1b[K" if sys.stderr.isatty() else ""
+    clear_line = "\r\x1b[K" if stream.isatty() else ""
     with suppress(OSError):  # a closed terminal must not cost the checkpoint that follows it
-        sys.stderr.write(f"{clear_line}{plain(text)}\n")
-        sys.stderr.flush()
+        stream.write(f"{clear_line}{plain(text)}\n")
+        stream.flush()
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

@@ -54,6 +54,14 @@ def test_a_silent_host_is_waited_out(tmp_path):
     assert lease.is_held_by(ME)
 
 
+def test_a_silent_host_is_waited_out_even_if_the_mount_s_clock_is_ahead(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("yolo_accel.runs.lease.EXPIRY", 0.5)
+    lease = held_elsewhere(tmp_path, age=-3600)
+    lease.claim(ME)
+    assert lease.is_held_by(ME)
+    assert capsys.readouterr().err.count("another-host had the run a moment ago") == 1
+
+
 def test_a_host_whose_heart_still_beats_keeps_the_run(tmp_path):
     lease = held_elsewhere(tmp_path, age=1)
     threading.Timer(0.3, lease.renew).start()

@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 from datasets import Dataset, DatasetDict
 
-from yolo_accel.data import manifest
+from yolo_accel.data import manifest, python_sets
 from yolo_accel.data.disk import Disk, FileFault, Progress
 from yolo_accel.data.draft import Draft, Reading
 from yolo_accel.data.findings import raise_refusals
@@ -84,7 +84,7 @@ def examine(
     """The data's source and its scan, in which refusals are listed and not raised."""
     report = progress or (lambda done, total: None)
     try:
-        source = _source(options.data) if dataset is None else str(hub.store(dataset, report))
+        source = _source(options.data) if dataset is None else str(python_sets.store(python_sets.splits_of(dataset)))
         return source, _scanned(source, options, report, hold_out)
     except OSError as error:  # faults in the user's own files have become findings by now
         raise unusable_cache(error) from None
@@ -108,7 +108,7 @@ def _scanned(source: str, options: DataOptions, report: Progress, hold_out: bool
             draft = Draft("unknown", [], {}, None, None)
         return scan(reading, draft, hold_out)
 
-    key = (options, downloaded and hub.version(downloaded))
+    key = (options, downloaded and python_sets.version(downloaded))
     found = cached_scan(key, report, partial(make, True))
     if found.summary.held_out and not hold_out:  # in every other case, training and `val` share one scan
         return cached_scan((key, "whole"), report, partial(make, False))

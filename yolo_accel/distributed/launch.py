@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from collections.abc import MutableMapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal
@@ -39,9 +40,8 @@ class Launch(msgspec.Struct, frozen=True):
         return range(self.first_here, self.first_here + self.ranks_here)
 
 
-def find_launch() -> Launch | None:
+def find_launch(env: MutableMapping[str, str] = os.environ) -> Launch | None:
     """None if nothing has launched this process as a rank, so that it has to start ranks itself."""
-    env = os.environ
     in_group = all(name in env for name in _GROUP_VARIABLES)
     is_elastic = in_group and "TORCHELASTIC_RUN_ID" in env
     if not in_group:
@@ -65,11 +65,29 @@ def find_launch() -> Launch | None:
     return new_launch("single", os.getppid()) if "ACCELERATE_DYNAMO_BACKEND" in env else None
 
 
-def new_launch(kind: Literal["supervised", "elastic", "single", "manual"], pid: int) -> Launch:
+def new_launch(kind: Literal["supervised", "elastic", "single", "manual"], pid: int, job: int = 0) -> Launch:
     """Every rank of a launcher works out the same folder, without a word between them."""
-    launcher = ProcessId.of(pid)
-    board = Path(tempfile.gettempdir(), f"yolo-accel-{pid}-{launcher.birth}")
+    launcher = msgspec.structs.replace(ProcessId.of(pid), job=job)
+    board = Path(tempfile.gettempdir(), f"yolo-accel-{pid}-{launcher.birth}-{job}")
     return Launch(kind, launcher, str(board), began=psutil.Process(pid).create_time())
+
+
+def environment_for_own_ranks() -> dict[str, str]:
+    """For a program that starts a job, and that may itself have been started by a launcher."""
+    env = dict(os.environ)
+    launch = find_launch(env)
+    if launch is None:
+        return env
+    if launch.ranks > 1:
+        raise UserError(
+            f"This program is rank {launch.rank} of a launcher's {launch.ranks}, and each would start a whole job.",
+            "Run it with plain `python`: `fit` starts one process for each GPU, or `processes=N`."
+            " For several nodes, launch `-m yolo_accel.train` in its place.",
+        )
+    if threads_from_environment(launch) is None:
+        env.pop("OMP_NUM_THREADS", None)
+    launchers = (*_GROUP_VARIABLES, *_STRAY_VARIABLES)
+    return {name: value for name, value in env.items() if not (name in launchers or name.startswith("TORCHELASTIC_"))}
 
 
 def refuse_unworkable(launch: Launch, processes: int | None) -> None:

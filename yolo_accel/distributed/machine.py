@@ -3,6 +3,7 @@
 import math
 import os
 import subprocess
+from collections.abc import Mapping, MutableMapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -20,10 +21,10 @@ def count_cores() -> int:
     return min(limits)
 
 
-def select_devices(devices: str | None) -> None:
+def select_devices(devices: str | None, env: MutableMapping[str, str] = os.environ) -> None:
     """Call it before CUDA starts. Local ranks then take the listed GPUs in order."""
     if devices is not None:
-        os.environ["CUDA_VISIBLE_DEVICES"] = devices.removeprefix("cpu")
+        env["CUDA_VISIBLE_DEVICES"] = devices.removeprefix("cpu")
 
 
 def nvidia_gpus() -> list[str]:
@@ -37,13 +38,13 @@ def nvidia_gpus() -> list[str]:
         return [f"nvidia-smi fails, {words}"] * count
 
 
-def gpus_are_hidden() -> bool:
-    asked_for_cpu = os.environ.get("ACCELERATE_USE_CPU", "").lower() in ("1", "true")
-    return asked_for_cpu or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+def gpus_are_hidden(env: Mapping[str, str] = os.environ) -> bool:
+    asked_for_cpu = env.get("ACCELERATE_USE_CPU", "").lower() in ("1", "true")
+    return asked_for_cpu or env.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
 
 
-def count_gpus() -> int:
-    if gpus_are_hidden() or not (present := len(nvidia_gpus())):
+def count_gpus(env: Mapping[str, str] = os.environ) -> int:
+    if gpus_are_hidden(env) or not (present := len(nvidia_gpus())):
         return 0
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    visible = env.get("CUDA_VISIBLE_DEVICES")
     return present if visible is None else len(visible.split(","))

@@ -2,110 +2,152 @@
 
 import itertools
 import os
+import queue
 import shutil
 import signal
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Mapping
-from contextlib import suppress
-from typing import Any
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Any, TextIO
 
 import msgspec
 import psutil
 import yaml
 
-from yolo_accel.distributed.board import Board, Ending, Job
+from yolo_accel.distributed.board import Board, Ending, Job, Outcome
 from yolo_accel.distributed.launch import SUPERVISOR_VARIABLE, Launch, new_launch
 from yolo_accel.distributed.machine import count_gpus, select_devices
 from yolo_accel.distributed.watch import TEARDOWN, stop_signals
-from yolo_accel.runs.claim import Claim, claim_run
+from yolo_accel.runs.claim import claim_run
 from yolo_accel.terminal import say
+
+POLL = 1.0  # seconds; the ranks' exit and a request to stop do not wait for it
+UNEXPLAINED = "The launcher or a rank ended before the watchdog could tell why."
 
 
 def supervise(given: Mapping[str, Any], resume: bool) -> int:
     """Train to the end, and give the exit status."""
-    launch = msgspec.structs.replace(new_launch("supervised", os.getpid()), may_restart=True)
-    claim = claim_run(given, resume, launch.launcher)
-    notes = Board(launch).launch
-    notes.folder.mkdir(mode=0o700)
-    asked: list[int] = []
+    with closing(Supervisor(given, resume, new_launch("supervised", os.getpid()), os.environ)) as supervisor:
 
-    def pass_on(number: int, _: object) -> None:
-        asked.append(number)
-        notes.post("stop", asked)
-        if len(asked) == 1:
-            say("Stopping after this step. Ctrl-C again stops at once.")
+        def pass_on(number: int, _: object) -> None:
+            supervisor.stop(number)
+            if len(supervisor.asked) == 1:
+                say("Stopping after this step. Ctrl-C again stops at once.")
 
-    handlers = {number: signal.signal(number, pass_on) for number in stop_signals()}
-    try:
-        notes.post("job", Job.of(claim))
-        (recipe := notes.folder / "options.yaml").write_text(yaml.safe_dump(dict(given)))
-        command = [*_launcher(_processes(claim, given)), "-m", "yolo_accel.train", str(recipe)]
+        handlers = {number: signal.signal(number, pass_on) for number in stop_signals()}
+        try:
+            return supervisor.run().exit_code
+        finally:
+            for number, handler in handlers.items():
+                signal.signal(number, handler)
+
+
+class Supervisor:
+    """Holds a run until it is closed. It changes nothing in its own process, which may be a user's program."""
+
+    def __init__(self, given: Mapping[str, Any], resume: bool, launch: Launch, env: Mapping[str, str]) -> None:
+        self.given, self.launch = dict(given), msgspec.structs.replace(launch, may_restart=True)
+        self.asked: list[int] = []  # the signals that have asked it to stop
+        self.notes = Board(launch).launch
+        self._env, self._working_folder = dict(env), Path.cwd()
+        self._wake_ups: queue.SimpleQueue[object] = queue.SimpleQueue()  # unlike an Event, safe in a signal handler
+        self.claim = claim_run(given, resume, launch.launcher)
+        try:
+            select_devices(self.claim.config.devices, self._env)
+            self.gpus = count_gpus(self._env)
+            self.notes.folder.mkdir(mode=0o700)
+        except BaseException:
+            self.close()
+            raise
+
+    def run(self, output: TextIO | None = None) -> Ending:
+        """`output` is a file that takes all that the job says, in place of this process's own streams."""
+        self.notes.post("job", Job.of(self.claim))
+        (recipe := self.notes.folder / "options.yaml").write_text(yaml.safe_dump(self.given))
+        command = [*_launcher(self._processes()), "-m", "yolo_accel.train", str(recipe)]
         unexplained = 0
         for attempt in itertools.count():
-            ending = _attempt(command, msgspec.structs.replace(launch, attempt=attempt), asked)
+            self.launch = msgspec.structs.replace(self.launch, attempt=attempt)
+            ending = self._attempt(command, output)
             if ending is None:
                 unexplained += 1
-                ending = _unexplained(claim, asked, gives_up=unexplained > claim.config.max_restarts)
+                ending = self._unexplained(output, gives_up=unexplained > self.claim.config.max_restarts)
             if ending.state != "running":
                 break
         assert ending is not None
-        return ending.exit_code
-    finally:
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
-        claim.run.lease.release(launch.launcher)
-        shutil.rmtree(notes.folder, ignore_errors=True)
+        return ending
 
+    def stop(self, signal_number: int) -> None:
+        """Save and stop; at once, after a second SIGINT. Any thread may ask."""
+        self.asked.append(signal_number)
+        self.notes.post("stop", self.asked)
+        self._wake_ups.put(signal_number)
 
-def _processes(claim: Claim, given: Mapping[str, Any]) -> int:
-    select_devices(claim.config.devices)
-    gpus, recorded = count_gpus(), claim.config.processes
-    if recorded is None:
-        return gpus or 1
-    return recorded if given.get("processes") or not gpus else min(recorded, gpus)
+    def last_outcome(self) -> Outcome | None:
+        """The first that a rank gave in the last attempt, unless it was only another rank's consequence."""
+        notes = Board(self.launch).attempt
+        outcomes = filter(None, (notes.read(f"outcome-{rank}", Outcome) for rank in range(self._processes())))
+        return min((one for one in outcomes if not one.in_collective), key=lambda one: one.at, default=None)
+
+    def close(self) -> None:
+        self.claim.run.lease.release(self.launch.launcher)
+        shutil.rmtree(self.notes.folder, ignore_errors=True)
+
+    def _processes(self) -> int:
+        recorded = self.claim.config.processes
+        if recorded is None:
+            return self.gpus or 1
+        return recorded if self.given.get("processes") or not self.gpus else min(recorded, self.gpus)
+
+    def _attempt(self, command: list[str], output: TextIO | None) -> Ending | None:
+        """Run the ranks once. None if they ended without the monitor's word on why."""
+        notes = Board(self.launch).attempt
+        child = subprocess.Popen(
+            command,
+            env=self._env | {SUPERVISOR_VARIABLE: msgspec.json.encode(self.launch).decode()},
+            cwd=self._working_folder,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,  # so that a signal to the whole group arrives once, through this process
+        )
+        threading.Thread(target=lambda: self._wake_ups.put(child.wait()), name="ranks' exit", daemon=True).start()
+        give_up = None
+        while child.returncode is None:
+            ending = notes.read("ending", Ending)
+            if give_up is None and (ending or self.asked.count(signal.SIGINT) > 1):
+                give_up = time.monotonic() + TEARDOWN + 2
+            if (self.asked and not notes.folder.exists()) or (give_up and time.monotonic() > give_up):
+                _kill_tree(child.pid)
+            with suppress(queue.Empty):
+                self._wake_ups.get(timeout=POLL)
+        give_up = time.monotonic() + 15
+        while notes.folder.exists() and not notes.read("tidied", bool) and time.monotonic() < give_up:
+            time.sleep(0.01)
+        ending = notes.read("ending", Ending)
+        # The launcher also stops the ranks when one has died before it could say a word.
+        was_stopped_by_launcher = ending and ending.state == "interrupted" and not self.asked and child.returncode == 1
+        return None if was_stopped_by_launcher else ending
+
+    def _unexplained(self, output: TextIO | None, gives_up: bool) -> Ending:
+        if not self.asked:
+            say(UNEXPLAINED + " Restarting." * (not gives_up), output)
+            if not gives_up:
+                return Ending("running", 1)
+        ending, run = Ending("interrupted", 128 + self.asked[0]) if self.asked else Ending("failed", 1), self.claim.run
+        with suppress(OSError):
+            run.write_status(msgspec.structs.replace(run.status(), state=ending.state))
+        say(f"To go on: {run.resume_command}", output)
+        return ending
 
 
 def _launcher(processes: int) -> list[str]:
     """One process needs no launcher, whose own start costs seconds."""
     return [sys.executable, *(["-m", "yolo_accel.distributed.agent", str(processes)] if processes > 1 else [])]
-
-
-def _attempt(command: list[str], launch: Launch, asked: list[int]) -> Ending | None:
-    """Run the ranks once. None if they ended without the monitor's word on why."""
-    board = Board(launch)
-    env = os.environ | {SUPERVISOR_VARIABLE: msgspec.json.encode(launch).decode()}
-    # In a session of its own, so that a signal to the whole group arrives once, through this process.
-    child = subprocess.Popen(command, env=env, stdin=subprocess.DEVNULL, start_new_session=True)
-    give_up = None
-    while child.poll() is None:
-        has_ranks = board.attempt.folder.exists()
-        ending = board.attempt.read("ending", Ending)
-        if give_up is None and (ending is not None or asked.count(signal.SIGINT) > 1):
-            give_up = time.monotonic() + TEARDOWN + 2
-        if (asked and not has_ranks) or (give_up and time.monotonic() > give_up):
-            _kill_tree(child.pid)
-        time.sleep(0.03)
-    give_up = time.monotonic() + 15
-    while board.attempt.folder.exists() and not board.attempt.read("tidied", bool) and time.monotonic() < give_up:
-        time.sleep(0.02)
-    ending = board.attempt.read("ending", Ending)
-    # The launcher also stops the ranks when one has died before it could say a word.
-    was_stopped_by_launcher = ending and ending.state == "interrupted" and not asked and child.returncode == 1
-    return None if was_stopped_by_launcher else ending
-
-
-def _unexplained(claim: Claim, asked: list[int], gives_up: bool) -> Ending:
-    if not asked:
-        say("The launcher or a rank ended before the watchdog could tell why." + (" Restarting." * (not gives_up)))
-        if not gives_up:
-            return Ending("running", 1)
-    ending = Ending("interrupted", 128 + asked[0]) if asked else Ending("failed", 1)
-    with suppress(OSError):
-        claim.run.write_status(msgspec.structs.replace(claim.run.status(), state=ending.state))
-    say(f"To go on: {claim.run.resume_command}")
-    return ending
 
 
 def _kill_tree(pid: int) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from yolo_accel.config import Config, validated
 from yolo_accel.errors import UserError
@@ -22,10 +22,15 @@ CHANGEABLE = LOCAL | {
     *("number_out", "passes"),
     *("processes", "micro_batch", "precision", "cuda_graphs", "deterministic", "stall_timeout", "max_restarts"),
 }
+OWN_DATA = "data.arrow"  # in the run's folder: its copy of a data set that was given as a Python object
 
 
 class AlreadyFinished(Exception):
     """Not a mistake: a requeued job or a notebook cell may run again."""
+
+    def __init__(self, run: Run, epochs: int) -> None:
+        super().__init__(f"{run.path} has finished. To train it further, give --epochs above {epochs}.")
+        self.run = run
 
 
 class Claim(Struct, frozen=True):
@@ -106,11 +111,21 @@ def _continued(run: Run, given: Mapping[str, Any]) -> Config:
             f"Go on as it was with `{run.resume_command}`, or start a new run in another --out.",
         )
     config = validated(asdict(recorded) | {key: value for key, value in asked.items() if key in CHANGEABLE})
-    if status.state == "finished" and config.epochs <= recorded.epochs:
-        raise AlreadyFinished(f"{run.path} has finished. To train it further, give --epochs above {recorded.epochs}.")
-    if "data" not in asked and Path(str(config.data)).is_absolute() and not Path(str(config.data)).exists():
-        raise UserError(f"The run's data is no longer at {config.data}.", "Say where it is now, with --data DATA.")
-    return config
+    # Only the ranks can tell whether data in another place is other data, on which nothing has been trained.
+    has_new_place = recorded.data not in (config.data, str(Path(str(config.data)).resolve()))
+    if status.state == "finished" and config.epochs <= recorded.epochs and not has_new_place:
+        raise AlreadyFinished(run, recorded.epochs)
+    return config if "data" in asked else replace(config, data=_data_now(run, str(config.data)))
+
+
+def _data_now(run: Run, recorded: str) -> str:
+    """A run's own copy moves with it, and another run's may have taken its old place."""
+    is_gone = Path(recorded).is_absolute() and not Path(recorded).exists()
+    if (is_gone or Path(recorded).name == OWN_DATA) and (run.path / OWN_DATA).exists():
+        return str(run.path / OWN_DATA)
+    if is_gone:
+        raise UserError(f"The run's data is no longer at {recorded}.", "Say where it is now, with --data DATA.")
+    return recorded
 
 
 def _same(key: str, recorded: Any, asked: Any) -> bool:

@@ -14,6 +14,7 @@ import msgspec
 
 from yolo_accel.errors import UserError
 from yolo_accel.processes import ProcessId
+from yolo_accel.terminal import say
 
 EXPIRY = 30.0  # seconds without a heartbeat
 
@@ -32,12 +33,7 @@ class Lease:
         if self.is_held_by(process):
             return
         newest = self._newest()
-        heartbeat = self._heartbeat()
-        while (holder := self.holder()) is not None:
-            # Another host may have died a moment ago: its next heartbeat, or the expiry, will tell.
-            if holder.host == socket.gethostname() or self._heartbeat() != heartbeat:
-                raise self._refusal(f"process {holder.process.pid} on {holder.host}")
-            time.sleep(0.2)
+        self._wait_until_free()
         self.folder.mkdir(exist_ok=True)
         try:
             with (self.folder / f"{int(newest.stem) + 1 if newest else 0}.json").open("xb") as file:
@@ -67,6 +63,18 @@ class Lease:
     def release(self, process: ProcessId) -> None:
         if self.is_held_by(process):
             shutil.rmtree(self.folder, ignore_errors=True)
+
+    def _wait_until_free(self) -> None:
+        """Another host may have died a moment ago: its next heartbeat, or the expiry, will tell."""
+        heartbeat, has_said = self._heartbeat(), False
+        expires = time.monotonic() + EXPIRY  # by our own clock, since the mount's may be ahead of it
+        while (holder := self.holder()) is not None and time.monotonic() < expires:
+            if holder.host == socket.gethostname() or self._heartbeat() != heartbeat:
+                raise self._refusal(f"process {holder.process.pid} on {holder.host}")
+            if not has_said:
+                say(f"{holder.host} had the run a moment ago. Waiting up to {EXPIRY:.0f} s to see if it has gone.")
+                has_said = True
+            time.sleep(0.2)
 
     def _as_holder(self, process: ProcessId) -> Holder:
         return Holder(socket.gethostname(), process, str(self.folder))

@@ -1,9 +1,7 @@
 """Opens Hugging Face data in any of its forms, as splits of rows. `columns` reads the rows."""
 
 import json
-import os
 import re
-import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future, wait
 from contextlib import contextmanager
@@ -16,14 +14,12 @@ import datasets
 import msgspec
 import pyarrow as pa
 import pyarrow.parquet as pq
-import xxhash
 from datasets import Dataset, Features
 
-from yolo_accel.data import limits
+from yolo_accel.data import limits, python_sets
 from yolo_accel.data.disk import FileFault, Progress
 from yolo_accel.data.draft import Reading
 from yolo_accel.data.options import DataOptions
-from yolo_accel.data.places import cache_folder
 from yolo_accel.data.readers import paths
 from yolo_accel.errors import UserError
 
@@ -63,34 +59,10 @@ def download(source: str, options: DataOptions, progress: Progress) -> Mapping[s
     return loaded.result()
 
 
-def version(splits: Mapping[str, Dataset]) -> str:
-    return xxhash.xxh3_128_hexdigest(repr({str(name): rows._fingerprint for name, rows in splits.items()}).encode())
-
-
-def store(dataset: Dataset | Mapping[str, Dataset], progress: Progress) -> Path:
-    """Write data from Python into the cache, where other ranks and a later `resume` can read it."""
-    splits = dataset if isinstance(dataset, Mapping) else {"train": dataset}
-    if not splits or not all(isinstance(split, Dataset) for split in splits.values()):
-        raise UserError("The data is not a Dataset or a DatasetDict.", "Load it without streaming.")
-    folder = cache_folder() / "datasets" / version(splits)
-    folder.mkdir(parents=True, exist_ok=True)
-    for name, split in splits.items():
-        if not (path := folder / f"{name}-00000-of-00001.parquet").exists():
-            with tempfile.TemporaryDirectory(dir=folder, prefix=".") as scratch:
-                schema = split.features.arrow_schema
-                schema = schema.with_metadata({**schema.metadata, b"folder": os.fsencode(Path.cwd())})
-                with pq.ParquetWriter(Path(scratch, "rows"), schema) as writer:
-                    for done, batch in enumerate(split.with_format("arrow").iter(_ROWS_AT_ONCE)):
-                        writer.write_table(batch.cast(schema))
-                        progress(done * _ROWS_AT_ONCE, len(split))
-                Path(scratch, "rows").replace(path)
-    return folder
-
-
-def of_datasets(splits: Mapping[str, Dataset], origin: str) -> dict[str, list[Shard]]:
+def of_datasets(splits: Mapping[str, Dataset], origin: str, folder: str = "") -> dict[str, list[Shard]]:
     def shard(name: str, split: Dataset) -> Shard:
         batches = split.with_format("arrow").iter(_ROWS_AT_ONCE)
-        return Shard(f"{origin}[{name}]", origin, split.features, len(split), lambda: _rows(batches, origin))
+        return Shard(f"{origin}[{name}]", folder or origin, split.features, len(split), lambda: _rows(batches, origin))
 
     return {str(name): [shard(name, split)] for name, split in splits.items()}
 
@@ -102,7 +74,8 @@ def of_saved(reading: Reading, root: str) -> dict[str, list[Shard]]:
             reading.disk.watch(f"{folder}/{name}")
     with _naming(root), _quietly():
         saved = datasets.load_from_disk(root)
-    return of_datasets(saved if isinstance(saved, Mapping) else {"train": saved}, root)
+    origin = python_sets.origin_of(root)
+    return of_datasets(saved if isinstance(saved, Mapping) else {"train": saved}, root, origin.folder if origin else "")
 
 
 def of_files(reading: Reading, root: str, files: list[str]) -> dict[str, list[Shard]]:
@@ -146,7 +119,7 @@ def _parquet(reading: Reading, path: str) -> Shard:
         metadata = file.schema_arrow.metadata or {}
         return Shard(
             path,
-            os.fsdecode(metadata.get(b"folder", Path(path).parent)),
+            str(Path(path).parent),
             Features.from_arrow_schema(file.schema_arrow),
             file.metadata.num_rows,
             lambda: _rows(batches(), path),

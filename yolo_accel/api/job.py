@@ -1,0 +1,159 @@
+"""One call's job. A thread supervises the ranks, and the calling thread shows their output and runs the callbacks."""
+
+import itertools
+import os
+import shutil
+import signal
+import sys
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Future, wait
+from contextlib import closing
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import replace
+
+from yolo_accel.api.callbacks import MARK, Callback, Callbacks
+from yolo_accel.api.outcomes import TrainedRun, TrainingError, how_to_go_on
+from yolo_accel.api.screen import Screen, open_screen, tell
+from yolo_accel.distributed.board import Ending
+from yolo_accel.distributed.launch import environment_for_own_ranks, new_launch
+from yolo_accel.distributed.supervisor import UNEXPLAINED, Supervisor
+from yolo_accel.errors import UserError
+from yolo_accel.runs.claim import OWN_DATA, AlreadyFinished, Claim
+from yolo_accel.runs.folder import Run
+from yolo_accel.runs.status import Incident
+
+if TYPE_CHECKING:
+    from datasets import DatasetDict
+
+POLL = 0.25  # seconds; the job's end does not wait for it
+_FATAL_KINDS = ("crash", "stall", "out_of_memory")  # the watchdog knows more of these than the rank itself does
+_job_numbers = itertools.count(1)
+
+
+def train(
+    given: Mapping[str, Any], resume: bool, splits: "DatasetDict | None", functions: Sequence[Callback]
+) -> TrainedRun:
+    launch = replace(new_launch("supervised", os.getpid(), next(_job_numbers)), began=time.time())
+    if splits and resume and (own := _own_copy(splits, given.get("out"))):
+        given, splits = {**given, "data": own}, None
+    try:
+        supervisor = Supervisor({**given, "data": OWN_DATA} if splits else given, resume, launch, _environment())
+    except AlreadyFinished as news:
+        tell(str(news))
+        callbacks = Callbacks(functions, news.run, is_new=False)
+        for metrics in callbacks.due():
+            callbacks.give(metrics)
+        return TrainedRun.of(news.run)
+
+    claim, data_copy = supervisor.claim, None
+    earlier_incidents = claim.run.status().incidents
+    try:
+        if splits:
+            supervisor.given["data"] = data_copy = _stored(splits, claim)
+        if not supervisor.gpus and claim.config.devices != "cpu":
+            tell("No GPU was found, so this run uses the CPU.")
+        with closing(open_screen(claim.run, supervisor.notes.folder)) as screen:
+            ending = _follow(supervisor, screen, Callbacks(functions, claim.run, claim.is_new))
+        if ending.exit_code:
+            raise _error(supervisor, ending, earlier_incidents)
+    finally:
+        supervisor.close()
+        if claim.is_new and ((splits and not data_copy) or not claim.run.exists()):
+            _withdraw(claim.run, data_copy)
+    return TrainedRun.of(claim.run)
+
+
+def _environment() -> dict[str, str]:
+    """The ranks import what the caller would, wherever it has found that."""
+    path = os.pathsep.join(os.path.abspath(entry) for entry in sys.path)  # noqa: PTH100
+    return environment_for_own_ranks() | {"PYTHONPATH": path, "PYTHONSAFEPATH": "1"}
+
+
+def _own_copy(splits: "DatasetDict", out: str | None) -> str | None:
+    """Where the run keeps this very set, as it does when a notebook's cell is run again."""
+    from yolo_accel.data import python_sets
+
+    origin = python_sets.origin_of(Path(out, OWN_DATA)) if out else None
+    return str(Path(out, OWN_DATA)) if out and origin and origin.version == python_sets.version(splits) else None
+
+
+def _stored(splits: "DatasetDict", claim: Claim) -> str:
+    """In the run's folder. A run that has begun keeps its copy, and its ranks compare this set with it by content."""
+    from yolo_accel.data import python_sets
+
+    run, own = claim.run, claim.run.path / OWN_DATA
+    if "data.manifest" in run.entries():
+        return str(python_sets.store(splits))
+    if own.exists() and (claim.is_new or not python_sets.origin_of(own)):
+        raise UserError(f"{run.path} holds {OWN_DATA}, which the run would overwrite.", "Choose another `out`.")
+    run.write_config(replace(claim.config, data=str(own)))
+    return str(python_sets.store(splits, own))
+
+
+def _follow(supervisor: Supervisor, screen: Screen, callbacks: Callbacks) -> Ending:
+    """Whatever is raised in the calling thread saves and stops the run, and is raised again once the ranks are gone."""
+    ending: Future[Ending] = Future()
+
+    def supervise() -> None:
+        try:
+            ending.set_result(supervisor.run(screen.output))
+        except BaseException as error:
+            ending.set_exception(error)
+
+    threading.Thread(target=supervise, name="yolo-accel supervisor", daemon=True).start()
+    try:
+        is_over = False
+        while not is_over:
+            is_over = bool(wait([ending], POLL).done)
+            screen.refresh()
+            for metrics in callbacks.due():
+                screen.hide_bar()
+                callbacks.give(metrics)
+    except BaseException as error:
+        _stop(supervisor, screen, ending, error)
+        error.add_note(how_to_go_on(supervisor.claim.run.path))
+        raise
+    return ending.result()
+
+
+def _stop(supervisor: Supervisor, screen: Screen, ending: "Future[Ending]", cause: BaseException) -> None:
+    request: int | None = signal.SIGINT if isinstance(cause, KeyboardInterrupt) else signal.SIGTERM
+    while not ending.done():
+        try:
+            if request:
+                supervisor.stop(request)
+                request = None
+                if len(supervisor.asked) == 1:
+                    again = " Interrupt again to stop at once." * isinstance(cause, KeyboardInterrupt)
+                    screen.say(f"Stopping after this step.{again}")
+            wait([ending], POLL)
+            screen.refresh()
+        except KeyboardInterrupt:
+            request = signal.SIGINT
+
+
+def _error(supervisor: Supervisor, ending: Ending, earlier: list[Incident]) -> Exception:
+    run, outcome = supervisor.claim.run, supervisor.last_outcome()
+    if outcome and outcome.kind == "mistake":
+        return UserError(outcome.message, outcome.remedy)
+    incidents = run.status().incidents
+    faults = [incident for incident in incidents[len(earlier) :] if incident.kind in _FATAL_KINDS]
+    if ending.state == "interrupted":
+        diagnosis = f"The run was stopped from outside, by {signal.Signals(ending.exit_code - 128).name}."
+    elif outcome and not (faults and outcome.kind in _FATAL_KINDS):
+        diagnosis = "\n".join(filter(None, (outcome.message, outcome.stack, outcome.remedy)))
+    else:
+        diagnosis = faults[-1].message if faults else UNEXPLAINED
+    return TrainingError(diagnosis, run.path, incidents)
+
+
+def _withdraw(run: Run, data_copy: str | None) -> None:
+    """A run that never began leaves nothing, so that the corrected call finds its folder free."""
+    if data_copy:
+        shutil.rmtree(data_copy, ignore_errors=True)
+    (run.path / MARK).unlink(missing_ok=True)
+    run.withdraw()

@@ -1,0 +1,60 @@
+"""Saves a data set that was given as a Python object, so that other processes and a later `resume` can read it."""
+
+import json
+import shutil
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import xxhash
+from datasets import Dataset, DatasetDict
+
+from yolo_accel.data.places import cache_folder
+from yolo_accel.errors import UserError
+
+_ORIGIN_FILE = "origin.json"
+
+
+class Origin(NamedTuple):
+    version: str
+    folder: str  # what the relative paths in a column of text start from
+
+
+def splits_of(dataset: Dataset | Mapping[str, Dataset]) -> DatasetDict:
+    splits = dataset if isinstance(dataset, Mapping) else {"train": dataset}
+    if not splits or not all(isinstance(split, Dataset) for split in splits.values()):
+        raise UserError(
+            "The data is not a path, a Dataset or a DatasetDict.", "Load a Hugging Face data set without streaming."
+        )
+    return DatasetDict({str(name): split for name, split in splits.items()})
+
+
+def version(splits: Mapping[str, Dataset]) -> str:
+    return xxhash.xxh3_128_hexdigest(repr({str(name): rows._fingerprint for name, rows in splits.items()}).encode())
+
+
+def store(splits: DatasetDict, folder: Path | None = None) -> Path:
+    """As Arrow, in the cache unless a folder is given. The files of an `Image` column are copied in."""
+    folder = folder or cache_folder() / "datasets" / version(splits)
+    partial = folder.with_name(f".{folder.name}.partial")
+    shutil.rmtree(partial, ignore_errors=True)
+    try:
+        splits.with_format(None).save_to_disk(partial)
+        (partial / _ORIGIN_FILE).write_text(json.dumps(Origin(version(splits), str(Path.cwd()))._asdict()))
+        shutil.rmtree(folder, ignore_errors=True)
+        return partial.rename(folder)
+    except OSError as error:
+        raise UserError(
+            f"Cannot save the data set in {folder}: {error}",
+            "Every image file that it names must be there, and the disk needs room for a copy of them.",
+        ) from None
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+
+
+def origin_of(folder: str | Path) -> Origin | None:
+    """None for a folder that `store` has not written."""
+    with suppress(OSError, ValueError, TypeError):
+        return Origin(**json.loads(Path(folder, _ORIGIN_FILE).read_bytes()))
+    return None
