@@ -12,6 +12,9 @@ _HOMES = {
     "Metrics": "api.outcomes",
     "TrainedRun": "api.outcomes",
     "TrainingError": "api.outcomes",
+    "load": "inference.predictor",
+    "Predictor": "inference.predictor",
+    "Result": "inference.results",
     "UserError": "errors",
 }
 __all__ = list(_HOMES)

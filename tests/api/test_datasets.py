@@ -7,7 +7,7 @@ import pytest
 
 import yolo_accel
 from tests.data.sets import as_datasets
-from tests.harness.jobs import CLI, metrics_of, status_of
+from tests.harness.jobs import CLI, metrics_of
 from yolo_accel.runs.folder import Run
 
 
@@ -50,7 +50,7 @@ def test_a_moved_run_resumes_from_its_own_copy_when_the_cache_and_the_images_are
     other = as_datasets(lambda x, y, w, h: (x, y, w - 1, h))
     with pytest.raises(yolo_accel.UserError, match="images have other labels"):
         yolo_accel.resume(moved, other)
-    assert status_of(moved)["state"] == "finished" and Run(moved).config().data == str(moved / "data.arrow")
+    assert yolo_accel.resume(moved, as_datasets()).finished  # the same rows, in another object
 
 
 def test_a_mistake_in_the_data_is_raised_with_its_remedy_and_leaves_the_folder_free(run, keywords):

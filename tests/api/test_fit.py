@@ -10,7 +10,7 @@ import pytest
 
 import yolo_accel
 from tests.harness.jobs import ACCELERATE, TORCHRUN, Fault, metrics_of, result_of, status_of
-from tests.harness.tiny import EPOCHS
+from tests.harness.tiny import EPOCHS, write_data
 from yolo_accel.distributed.launch import environment_for_own_ranks
 
 EVERY_EPOCH = list(range(1, EPOCHS + 1))
@@ -125,12 +125,19 @@ except yolo_accel.TrainingError as error:
     assert "(phase: step, step 6" in error and "OSError: the cable is out" in error and "yolo_accel.resume(" in error
 
 
-def test_a_finished_run_is_returned_as_it_is(undisturbed, run, keywords):
+def test_a_finished_run_is_returned_as_it_is_but_not_for_other_data(undisturbed, run, keywords, tmp_path):
     shutil.copytree(undisturbed(1), run)
     before, seen = result_of(run), []
-    again = yolo_accel.fit(**keywords | {"data": None}, out=run, resume=True, callbacks=[seen.append])
+    again = yolo_accel.fit(
+        **keywords | {"data": shutil.copytree(keywords["data"], tmp_path / "copy")},
+        out=run,
+        resume=True,
+        callbacks=[seen.append],
+    )
     assert again.finished and again.history == metrics_of(run) and again.config.epochs == EPOCHS
     assert yolo_accel.resume(again) == again
+    with pytest.raises(yolo_accel.UserError, match="The data has changed"):
+        yolo_accel.resume(run, write_data(tmp_path / "other", seed=1))
     assert (result_of(run), seen) == (before, [])
 
 

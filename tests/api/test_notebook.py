@@ -116,6 +116,6 @@ def test_the_training_cell_goes_on_after_an_interrupt_and_a_disconnect(runtime, 
     written = {path: path.stat().st_mtime_ns for path in run.glob("*/*.safetensors")}
     assert second.run(training) is None and "has finished" in second.output
     assert written == {path: path.stat().st_mtime_ns for path in run.glob("*/*.safetensors")}
-    for cell in later_cells:
-        assert second.run(cell) is None, second.output
-        assert second.shown
+    (predicting,) = later_cells
+    assert second.run(predicting) is None, second.output
+    assert sum("image/png" in shown for shown in second.shown) == 4

@@ -10,19 +10,19 @@ import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, wait
 from contextlib import closing
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
 from yolo_accel.api.callbacks import MARK, Callback, Callbacks
+from yolo_accel.api.data import require_trained_on, stored
 from yolo_accel.api.outcomes import TrainedRun, TrainingError, how_to_go_on
 from yolo_accel.api.screen import Screen, open_screen, tell
 from yolo_accel.distributed.board import Ending
 from yolo_accel.distributed.launch import environment_for_own_ranks, new_launch
 from yolo_accel.distributed.supervisor import UNEXPLAINED, Supervisor
 from yolo_accel.errors import UserError
-from yolo_accel.runs.claim import OWN_DATA, AlreadyFinished, Claim
+from yolo_accel.runs.claim import OWN_DATA, AlreadyFinished
 from yolo_accel.runs.folder import Run
 from yolo_accel.runs.status import Incident
 
@@ -38,11 +38,10 @@ def train(
     given: Mapping[str, Any], resume: bool, splits: "DatasetDict | None", functions: Sequence[Callback]
 ) -> TrainedRun:
     launch = replace(new_launch("supervised", os.getpid(), next(_job_numbers)), began=time.time())
-    if splits and resume and (own := _own_copy(splits, given.get("out"))):
-        given, splits = {**given, "data": own}, None
     try:
         supervisor = Supervisor({**given, "data": OWN_DATA} if splits else given, resume, launch, _environment())
     except AlreadyFinished as news:
+        require_trained_on(news.run, given.get("data"), splits)
         tell(str(news))
         callbacks = Callbacks(functions, news.run, is_new=False)
         for metrics in callbacks.due():
@@ -53,7 +52,7 @@ def train(
     earlier_incidents = claim.run.status().incidents
     try:
         if splits:
-            supervisor.given["data"] = data_copy = _stored(splits, claim)
+            supervisor.given["data"] = data_copy = stored(splits, claim)
         if not supervisor.gpus and claim.config.devices != "cpu":
             tell("No GPU was found, so this run uses the CPU.")
         with closing(open_screen(claim.run, supervisor.notes.folder)) as screen:
@@ -71,27 +70,6 @@ def _environment() -> dict[str, str]:
     """The ranks import what the caller would, wherever it has found that."""
     path = os.pathsep.join(os.path.abspath(entry) for entry in sys.path)  # noqa: PTH100
     return environment_for_own_ranks() | {"PYTHONPATH": path, "PYTHONSAFEPATH": "1"}
-
-
-def _own_copy(splits: "DatasetDict", out: str | None) -> str | None:
-    """Where the run keeps this very set, as it does when a notebook's cell is run again."""
-    from yolo_accel.data import python_sets
-
-    origin = python_sets.origin_of(Path(out, OWN_DATA)) if out else None
-    return str(Path(out, OWN_DATA)) if out and origin and origin.version == python_sets.version(splits) else None
-
-
-def _stored(splits: "DatasetDict", claim: Claim) -> str:
-    """In the run's folder. A run that has begun keeps its copy, and its ranks compare this set with it by content."""
-    from yolo_accel.data import python_sets
-
-    run, own = claim.run, claim.run.path / OWN_DATA
-    if "data.manifest" in run.entries():
-        return str(python_sets.store(splits))
-    if own.exists() and (claim.is_new or not python_sets.origin_of(own)):
-        raise UserError(f"{run.path} holds {OWN_DATA}, which the run would overwrite.", "Choose another `out`.")
-    run.write_config(replace(claim.config, data=str(own)))
-    return str(python_sets.store(splits, own))
 
 
 def _follow(supervisor: Supervisor, screen: Screen, callbacks: Callbacks) -> Ending:

@@ -111,9 +111,7 @@ def _continued(run: Run, given: Mapping[str, Any]) -> Config:
             f"Go on as it was with `{run.resume_command}`, or start a new run in another --out.",
         )
     config = validated(asdict(recorded) | {key: value for key, value in asked.items() if key in CHANGEABLE})
-    # Only the ranks can tell whether data in another place is other data, on which nothing has been trained.
-    has_new_place = recorded.data not in (config.data, str(Path(str(config.data)).resolve()))
-    if status.state == "finished" and config.epochs <= recorded.epochs and not has_new_place:
+    if status.state == "finished" and config.epochs <= recorded.epochs:
         raise AlreadyFinished(run, recorded.epochs)
     return config if "data" in asked else replace(config, data=_data_now(run, str(config.data)))
 
