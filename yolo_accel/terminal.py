@@ -1,17 +1,33 @@
 """What a person reads. Users' text stays text: no markup, and no control characters."""
 
+import os
 import re
 import sys
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import TextIO
+from urllib.parse import unquote
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+_SECRET_VARIABLE = re.compile(r"TOKEN(?!IZER)|KEY|SECRET|PASSW|CREDENTIAL", re.I)
+_SHORTEST_SECRET = 6  # shorter values are switches, such as `false`
+USERINFO = re.compile(r"(?<=://)([^/\s:]+:\S+|[^/\s]+)@")  # a password may hold a bare slash
 
 
 def plain(text: str) -> str:
     """Spell out control characters, so that a file's name cannot drive the terminal."""
     return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def without_secrets(text: str) -> str:
+    """For a library's words: hide what an address has before its host, and the tokens that variables hold."""
+    secrets = {value.strip() for name, value in os.environ.items() if _SECRET_VARIABLE.search(name)}
+    for userinfo in USERINFO.findall(" ".join(os.environ.values())):
+        user, _, password = userinfo.partition(":")
+        secrets |= {password or user, unquote(password or user)}
+    for secret in sorted(secrets, key=len, reverse=True):
+        text = text.replace(secret, "***") if len(secret) >= _SHORTEST_SECRET else text
+    return USERINFO.sub("***@", text)
 
 
 def say(text: str, stream: TextIO | None = None) -> None:

@@ -3,22 +3,31 @@
 import json
 import os
 import pty
+import re
+import sys
 
 import pytest
 
 from tests.harness import tiny
-from tests.harness.jobs import CLI, TORCHRUN, Fault, incidents_of, metrics_of, result_of, status_of
+from tests.harness.jobs import CLI, MODULE, TORCHRUN, Fault, incidents_of, metrics_of, result_of, status_of
+from tests.harness.servers import unanswered
+from tests.trackers.services import isolated
 from yolo_accel.data.order import Order
 
 TWO = [*TORCHRUN, "--standalone", "--nproc-per-node", 2]
 
 
-def test_r1_a_tracker_that_prompts_at_a_terminal_holds_up_nothing(train, run):
-    """yolov5#5160"""
-    controller, terminal = pty.openpty()
-    job = train("--tracker", "tests.harness.trackers:Prompts", under=TWO, stdin=terminal).finish()
-    os.close(controller), os.close(terminal)
-    assert job.output.count("Warning: the tracker") == 1
+def test_r1_wandb_logged_out_at_a_terminal_asks_nothing_and_holds_up_nothing(start, tiny_options, run, tmp_path):
+    """yolov5#5160. W&B prompts only where its output is a terminal too, so the whole job runs in one."""
+    in_terminal = "import os, pty, sys; sys.exit(os.waitstatus_to_exitcode(pty.spawn(sys.argv[1:])))"
+    command = [sys.executable, "-c", in_terminal, *TWO, *MODULE, *tiny_options, "--out", run, "--tracker", "wandb"]
+    controller, keyboard = pty.openpty()
+    with unanswered() as address:
+        job = start(*command, stdin=keyboard, env=isolated(tmp_path, address, TERM="xterm")).finish()
+    os.close(controller), os.close(keyboard)
+    assert not re.search(r"wandb: |choice|paste|enter", job.output, re.I)
+    assert job.output.count("Warning") == len(incidents_of(run)) == 1
+    assert "wandb login" in incidents_of(run, "tracker")[0]["message"]
     assert job.ended - job.said("epoch 5/5") < 10
     assert status_of(run)["state"] == "finished"
 

@@ -1,5 +1,9 @@
 """Trackers that behave, and that do not."""
 
+import ctypes
+import os
+import subprocess
+import sys
 import threading
 import time
 from pathlib import Path
@@ -42,3 +46,32 @@ class BlocksInFinish(Writes):
 class LeavesAThread(Writes):
     def start(self):
         threading.Thread(target=time.sleep, args=(1000,), daemon=False).start()
+
+
+class Slow(Writes):
+    """It needs longer at the end than the rest of the teardown is given."""
+
+    def log(self, values, step):
+        time.sleep(0.8)
+        super().log(values, step)
+
+    def finish(self):
+        time.sleep(2)
+        super().finish()
+
+
+class Crashes(Writes):
+    def log(self, values, step):
+        print("signing in with", os.environ["SOME_TOKEN"])
+        ctypes.string_at(0)
+
+
+class Prints(Writes):
+    def log(self, values, step):
+        print("got step", step)
+
+
+class StartsAService(Writes):
+    def start(self):
+        subprocess.Popen([sys.executable, "-c", "import time; time.sleep(1000)"], start_new_session=True)
+        print("service started")

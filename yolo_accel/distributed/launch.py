@@ -16,7 +16,7 @@ from yolo_accel.processes import ProcessId
 SUPERVISOR_VARIABLE = "YOLO_ACCEL_SUPERVISOR"
 _GROUP_VARIABLES = ("RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
 # Left over from another job, any of these would make Accelerate wait for ranks that do not exist.
-_STRAY_VARIABLES = (
+STRAY_VARIABLES = (
     *("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "TORCHELASTIC_RUN_ID", "TORCHELASTIC_USE_AGENT_STORE"),
     *("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "MV2_COMM_WORLD_SIZE"),
 )
@@ -45,7 +45,7 @@ def find_launch(env: MutableMapping[str, str] = os.environ) -> Launch | None:
     in_group = all(name in env for name in _GROUP_VARIABLES)
     is_elastic = in_group and "TORCHELASTIC_RUN_ID" in env
     if not in_group:
-        for name in _STRAY_VARIABLES:
+        for name in STRAY_VARIABLES:
             env.pop(name, None)
     rank, ranks = int(env.get("RANK", 0)), int(env.get("WORLD_SIZE", 1))
     place = {"rank": rank, "ranks": ranks, "first_here": rank}
@@ -86,7 +86,7 @@ def environment_for_own_ranks() -> dict[str, str]:
         )
     if threads_from_environment(launch) is None:
         env.pop("OMP_NUM_THREADS", None)
-    launchers = (*_GROUP_VARIABLES, *_STRAY_VARIABLES)
+    launchers = (*_GROUP_VARIABLES, *STRAY_VARIABLES)
     return {name: value for name, value in env.items() if not (name in launchers or name.startswith("TORCHELASTIC_"))}
 
 

@@ -22,7 +22,7 @@ from yolo_accel.distributed.launch import Launch, write_past_launcher
 from yolo_accel.distributed.observer import Observer, View
 from yolo_accel.distributed.recorder import Recorder
 from yolo_accel.distributed.restarts import History, decide
-from yolo_accel.distributed.watch import TEARDOWN, stop_signals
+from yolo_accel.distributed.watch import TEARDOWN, is_overdue, stop_signals
 from yolo_accel.runs.status import Incident
 from yolo_accel.terminal import duration, say
 
@@ -204,8 +204,10 @@ class Monitor:
     def see_out(self, ending: Ending) -> None:
         """Give the ranks a moment to leave by themselves, and keep what they have left."""
         ended_well = ending.state in ("finished", "interrupted")
-        give_up = time.monotonic() + (TEARDOWN + 1 if ended_well and any(view.outcome for view in self.views) else 1)
-        while time.monotonic() < give_up and any(observer.process() for observer in self.observers):
+        since, moment = time.monotonic(), TEARDOWN + 1 if ended_well and any(view.outcome for view in self.views) else 1
+        while not is_overdue(self.board.attempt, since, moment) and any(
+            observer.process() for observer in self.observers
+        ):
             time.sleep(0.02)
         self.look()
         for observer in self.observers:

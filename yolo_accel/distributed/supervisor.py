@@ -15,13 +15,13 @@ from pathlib import Path
 from typing import Any, TextIO
 
 import msgspec
-import psutil
 import yaml
 
 from yolo_accel.distributed.board import Board, Ending, Job, Outcome
 from yolo_accel.distributed.launch import SUPERVISOR_VARIABLE, Launch, new_launch
 from yolo_accel.distributed.machine import count_gpus, select_devices
-from yolo_accel.distributed.watch import TEARDOWN, stop_signals
+from yolo_accel.distributed.watch import TEARDOWN, is_overdue, stop_signals
+from yolo_accel.processes import kill_tree
 from yolo_accel.runs.claim import claim_run
 from yolo_accel.terminal import say
 
@@ -116,13 +116,14 @@ class Supervisor:
             start_new_session=True,  # so that a signal to the whole group arrives once, through this process
         )
         threading.Thread(target=lambda: self._wake_ups.put(child.wait()), name="ranks' exit", daemon=True).start()
-        give_up = None
+        over_since = None
         while child.returncode is None:
             ending = notes.read("ending", Ending)
-            if give_up is None and (ending or self.asked.count(signal.SIGINT) > 1):
-                give_up = time.monotonic() + TEARDOWN + 2
-            if (self.asked and not notes.folder.exists()) or (give_up and time.monotonic() > give_up):
-                _kill_tree(child.pid)
+            if over_since is None and (ending or self.asked.count(signal.SIGINT) > 1):
+                over_since = time.monotonic()
+            is_late = over_since and is_overdue(notes, over_since, TEARDOWN + 2)
+            if is_late or (self.asked and not notes.folder.exists()):
+                kill_tree(child.pid)
             with suppress(queue.Empty):
                 self._wake_ups.get(timeout=POLL)
         give_up = time.monotonic() + 15
@@ -148,11 +149,3 @@ class Supervisor:
 def _launcher(processes: int) -> list[str]:
     """One process needs no launcher, whose own start costs seconds."""
     return [sys.executable, *(["-m", "yolo_accel.distributed.agent", str(processes)] if processes > 1 else [])]
-
-
-def _kill_tree(pid: int) -> None:
-    with suppress(psutil.Error):
-        root = psutil.Process(pid)
-        for process in [*root.children(recursive=True), root]:
-            with suppress(psutil.Error):
-                process.kill()

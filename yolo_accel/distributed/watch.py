@@ -19,7 +19,7 @@ from typing import NoReturn
 
 import msgspec
 
-from yolo_accel.distributed.board import MOST_READERS, Board, Ending, Hello, Job, Outcome
+from yolo_accel.distributed.board import MOST_READERS, Board, Ending, Hello, Job, Notes, Outcome
 from yolo_accel.distributed.launch import Launch, write_past_launcher
 from yolo_accel.errors import Halt, UserError
 from yolo_accel.processes import ProcessId
@@ -39,6 +39,11 @@ def stop_signals() -> list[int]:
     return [signal.SIGINT, signal.SIGTERM, *([signal.SIGHUP] if hangs_up else [])]
 
 
+def is_overdue(attempt: Notes, since: float, seconds: float) -> bool:
+    """Whether the ranks have had so long to leave, counted from `since` or from the last `Watch.stay`."""
+    return time.monotonic() > max(since, attempt.read("staying", float) or 0) + seconds
+
+
 class Watch:
     def __init__(self, launch: Launch) -> None:
         self.launch, self.board = launch, Board(launch)
@@ -49,6 +54,8 @@ class Watch:
         self._lock = threading.Lock()
         self._free_lines = list(range(MOST_READERS))
         self._concluded = False
+        self._signals_handled = 0
+        self._stops_before_teardown = 0
 
         # torch elastic restarts after any failure. This attempt may follow one that was meant to be the last.
         if ending := self.board.launch.read("over", Ending):
@@ -137,11 +144,24 @@ class Watch:
                 os._exit(outcome.kind != "finished")
             time.sleep(0.02)
         if ending.state in ("finished", "interrupted"):
+            self._stops_before_teardown = self._stops()
             self.enter("shutdown")
             for close in self.teardown:
                 with suppress(Exception):
                     close()
         self._exit(ending)
+
+    def stay(self) -> bool:
+        """Put off the exit, for a part of the teardown with a deadline of its own. False if asked to stop since."""
+        with suppress(OSError):
+            self.board.attempt.post("staying", time.monotonic())
+        return self._stops() == self._stops_before_teardown
+
+    def _stops(self) -> int:
+        return self._signals_handled + len(self.board.launch.read("stop", list[int]) or [])
+
+    def _count_signal(self, *_: object) -> None:
+        self._signals_handled += 1
 
     def _exit(self, ending: Ending) -> NoReturn:
         with suppress(OSError, ValueError):
@@ -162,7 +182,7 @@ class Watch:
         signal.set_wakeup_fd(self._signal_writer.fileno())
         self._stop_signals = stop_signals()
         for number in self._stop_signals:
-            signal.signal(number, lambda *_: None)
+            signal.signal(number, self._count_signal)
         self._stacks = self.board.stacks(self.launch.rank).open("ab")
         faulthandler.enable(self._stacks)
         if DUMP_SIGNAL:
@@ -185,7 +205,9 @@ class Watch:
                 self._monitor = self._start_monitor()
         if ending.state in ("finished", "interrupted"):
             time.sleep(BEAT)  # a rank that has left the last collective is about to conclude
-            time.sleep(TEARDOWN if self._concluded else 0)
+            since = time.monotonic()
+            while self._concluded and not is_overdue(self.board.attempt, since, TEARDOWN):
+                time.sleep(BEAT / 4)
         self._exit(ending)
 
 
