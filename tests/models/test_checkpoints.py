@@ -40,6 +40,7 @@ def test_a_checkpoint_brings_its_refitted_anchors_names_and_size(tmp_path):
     weights = read_weights(write_checkpoint(tmp_path / "best.pt", model, yolov5_description(), **extras))
     description = weights.description
     assert (description.architecture.name, description.classes, description.imgsz) == ("yolov5n", CLASSES, 416)
+    assert [origin.licence for origin in description.origins] == ["agpl-3.0"]
     assert all(map(torch.equal, predictions(weights.model()), predictions(model)))
 
 

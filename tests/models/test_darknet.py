@@ -117,7 +117,8 @@ def test_weights_named_after_a_built_in_model_need_no_cfg(tmp_path):
     (tmp_path / "yolov3-tiny.weights").write_bytes(
         struct.pack("<3iq", 0, 2, 0, 0) + bytes(4 * (8_852_366 + statistics))
     )
-    assert len(read_weights(tmp_path / "yolov3-tiny.weights").model().classes) == 80
+    weights = read_weights(tmp_path / "yolov3-tiny.weights")
+    assert (len(weights.model().classes), weights.description.origins[0].licence) == (80, "public domain")
 
 
 @pytest.mark.parametrize("length", [0, 10, 20, 100, BACKBONE_BYTES + 1, BACKBONE_BYTES + 56, -4, 5000])

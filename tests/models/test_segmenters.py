@@ -59,6 +59,7 @@ def test_a_yaml_and_a_checkpoint_of_yolov9_are_imported_with_their_masks(tmp_pat
     weights = read_weights(write_checkpoint(tmp_path / "seg.pt", model, description, parts))
     images = torch.rand(1, 3, 64, 64)
     assert (weights.ignored, model.head.options["masks"], model.head.options["mask_width"]) == ((), 8, 24)
+    assert [origin.licence for origin in weights.description.origins] == ["gpl-3.0"]
     torch.testing.assert_close(weights.model()(images), model(images))
     assert started(weights=saved(model, tmp_path)).architecture.task == "segment"
 

@@ -1,4 +1,3 @@
-import socket
 import time
 
 import huggingface_hub.constants
@@ -7,20 +6,15 @@ import safetensors.torch
 import timm
 import torch
 
+from tests.harness.servers import unanswered
 from tests.models.files import CLASSES, detector, weights_of, write_yaml, yolov5_description
-from tests.models.hub import serving
+from tests.models.hub import point_client_at, serving
 from yolo_accel.config import Config
 from yolo_accel.errors import UserError
 from yolo_accel.models.start import FALLBACK_MODEL, starting_model
+from yolo_accel.models.weights import Origin
 
 COCO_FILE = "LibreYOLO9t.pt"
-
-
-def point_client_at(monkeypatch, address):
-    """The client reads HF_ENDPOINT as it is imported, so what it made of that is replaced."""
-    monkeypatch.setattr(huggingface_hub.constants, "ENDPOINT", address)
-    template = address + "/{repo_id}/resolve/{revision}/{filename}"
-    monkeypatch.setattr(huggingface_hub.constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
 
 
 @pytest.fixture(autouse=True)
@@ -51,6 +45,9 @@ def test_the_default_is_yolov9t_with_the_published_weights(hub, libreyolo_file):
     assert start.model.layers[0].conv.weight.equal(torch.load(libreyolo_file)["model"]["backbone.conv0.conv.weight"])
     assert len(start.pretrained) == len(start.model.state_dict()) - 6
     assert said.endswith("Classes that keep what they learned: dog.")
+    assert start.origins == [Origin("LibreYOLO/LibreYOLO9t", "mit", is_on_hub=True)]
+    assert started(weights="LibreYOLO/LibreYOLO9t")[0].origins == start.origins
+    assert started(weights=str(libreyolo_file))[0].origins == [Origin("a LibreYOLO file", licence=None)]
 
 
 @pytest.mark.parametrize("answer", [403, 404, b"no checkpoint"])
@@ -61,6 +58,7 @@ def test_refused_or_unfit_weights_give_way_to_an_imagenet_backbone(hub, imagenet
     assert f"Starting from {FALLBACK_MODEL}" in said
     assert next(start.model.parameters()).equal(next(iter(imagenet.values())))
     assert start.pretrained == list(start.model.layers[0].state_dict(prefix="layers.0."))
+    assert start.origins == [Origin(FALLBACK_MODEL, "apache-2.0", is_on_hub=True)]
 
 
 @pytest.mark.parametrize(
@@ -73,9 +71,8 @@ def test_other_failures_and_those_of_a_named_model_are_errors(hub, imagenet, ans
 
 
 def test_no_connection_is_an_error(monkeypatch):
-    with socket.socket() as unanswered:
-        unanswered.bind(("127.0.0.1", 0))
-        point_client_at(monkeypatch, f"http://127.0.0.1:{unanswered.getsockname()[1]}")
+    with unanswered() as address:
+        point_client_at(monkeypatch, address)
         with pytest.raises(UserError, match=r"(?s)Cannot download the weights of LibreYOLO.*--weights none"):
             started()
 
@@ -87,7 +84,7 @@ def test_a_fallback_that_is_refused_too_is_an_error():
 
 def test_no_weights_asks_the_hub_nothing():
     start, said = started(weights="none")
-    assert (start.model.architecture.name, start.pretrained, said) == ("yolov9t", [], "")
+    assert (start.model.architecture.name, start.pretrained, start.origins, said) == ("yolov9t", [], [], "")
 
 
 def test_a_family_without_published_weights_says_that_it_trains_from_nothing():

@@ -1,4 +1,4 @@
-"""From what a user types, a model's name or a path, to an architecture or to weights."""
+"""From what a user types, a model's name, a path or a Hub id, to an architecture or to weights."""
 
 import os
 import re
@@ -7,7 +7,7 @@ from pathlib import Path, PureWindowsPath
 from msgspec.structs import replace
 
 from yolo_accel.errors import UserError
-from yolo_accel.models import yolov5, yolov9
+from yolo_accel.models import hub, yolov5, yolov9
 from yolo_accel.models.graph import MASKS, Architecture, Layer
 from yolo_accel.models.importers.darknet_cfg import Network, read_cfg
 from yolo_accel.models.importers.darknet_weights import read_darknet
@@ -15,7 +15,7 @@ from yolo_accel.models.importers.libreyolo import from_libreyolo
 from yolo_accel.models.importers.model_yaml import read_yaml
 from yolo_accel.models.importers.pickled import read_pickled
 from yolo_accel.models.importers.yolo_checkpoint import from_checkpoint
-from yolo_accel.models.weights import Weights, read_safetensors
+from yolo_accel.models.weights import Origin, Weights, read_safetensors
 from yolo_accel.models.yolov3 import yolov3, yolov3_tiny
 
 _DARKNET = [yolov3(), yolov3_tiny(), yolov3(spp=True)]
@@ -36,11 +36,13 @@ NAMED = {
 COCO_WEIGHTS = {f"yolov9{size}": (f"LibreYOLO/LibreYOLO9{size}", f"LibreYOLO9{size}.pt") for size in yolov9.SIZES}
 COCO_WEIGHTS["gelan-c"] = COCO_WEIGHTS["yolov9c"]
 COCO_WEIGHTS |= {f"{name}-seg": place for name, place in COCO_WEIGHTS.items()}  # a detector's, under new masks
+COCO_LICENCE = "mit"
+_DARKNET_FILES = r"yolov3(-tiny|-spp)?\.weights|darknet53\.conv\.74"
 # The files that users fetch for themselves, and where from.
 OTHERS_WEIGHTS = {
     r"yolov5[nsmlx]6?\.pt": "https://github.com/ultralytics/yolov5/releases (AGPL)",
     r"(gelan|yolov9)-\w(-converted|-seg)?\.pt": "https://github.com/WongKinYiu/yolov9/releases (GPL)",
-    r"yolov3(-tiny|-spp)?\.weights|darknet53\.conv\.74": "https://pjreddie.com/darknet/yolo/ (public domain)",
+    _DARKNET_FILES: "https://pjreddie.com/darknet/yolo/ (public domain)",
 }
 _READERS = {".cfg": lambda path: read_cfg(path).architecture, ".yaml": read_yaml, ".yml": read_yaml}
 _DARKNET_WEIGHTS = re.compile(r"\.(weights|backup|conv\.\d+)$")
@@ -69,7 +71,9 @@ def find_architecture(model: str) -> Architecture:
 
 
 def read_weights(source: str | Path, model: str | None = None) -> Weights:
-    """From a weights file or a run's folder. `model` describes darknet weights that have no .cfg of their own."""
+    """From a file, a run's folder or a Hub id. `model` describes darknet weights that have no .cfg of their own."""
+    if hub.is_hub_id(source):
+        return _read_from_hub(str(source))
     path = Path(source)
     if path.is_dir():
         saved = [file for name in ("best", "last") if (file := path / "weights" / f"{name}.safetensors").exists()]
@@ -83,7 +87,9 @@ def read_weights(source: str | Path, model: str | None = None) -> Weights:
     if path.suffix == ".safetensors":
         return read_safetensors(path)
     if _DARKNET_WEIGHTS.search(path.name):
-        return read_darknet(path, _network_of(path, model))
+        is_published = re.fullmatch(_DARKNET_FILES, path.name)
+        origin = Origin("darknet's YOLOv3", "public domain") if is_published else Origin("darknet weights")
+        return read_darknet(path, _network_of(path, model)).deriving_from(origin)
     return _read_torch_file(path)
 
 
@@ -93,6 +99,15 @@ def weights_origin(name: str) -> str:
         return f"downloaded from the Hub: {COCO_WEIGHTS[name][0]} (MIT){', without masks' * name.endswith('-seg')}"
     file = f"{name}.weights" if NAMED[name] in _DARKNET else f"{name.removesuffix('u')}.pt"
     return f"fetch {file}{', for the body,' * name.endswith('u')} from {_published_at(file)}"
+
+
+def _read_from_hub(source: str) -> Weights:
+    repository = source.partition("@")[0]
+    if file := dict(COCO_WEIGHTS.values()).get(repository):
+        return read_weights(hub.download(source, file)).deriving_from(Origin(repository, COCO_LICENCE, is_on_hub=True))
+    weights = read_weights(hub.download(source, hub.WEIGHTS_FILE))
+    own = Origin(repository, hub.licence_of(source), is_on_hub=True)
+    return weights.deriving_from(*weights.description.origins or [], own)
 
 
 def _published_at(file: str) -> str | None:
@@ -139,4 +154,11 @@ def _read_torch_file(path: Path) -> Weights:
         same_head = (known.head.block, known.task) == (architecture.head.block, architecture.task)
         if same_body and same_head and architecture.name not in NAMED:
             architecture = replace(architecture, name=known.name)
-    return Weights(replace(weights.description, architecture=architecture), weights.tensors, weights.ignored)
+    if "model_family" in file:
+        origin = Origin("a LibreYOLO file")  # anybody's, under any terms
+    elif architecture.head.block == "Anchor":
+        origin = Origin("a checkpoint of YOLOv5 (whose older releases were GPL-3.0)", "agpl-3.0")
+    else:
+        origin = Origin("a checkpoint of YOLOv9", "gpl-3.0")
+    description = replace(weights.description, architecture=architecture, origins=[origin])
+    return Weights(description, weights.tensors, weights.ignored)

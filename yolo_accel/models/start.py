@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from huggingface_hub import hf_hub_download
 from numpy.typing import ArrayLike
@@ -12,10 +13,11 @@ from yolo_accel.errors import UserError
 from yolo_accel.models.anchor_head import AnchorHead
 from yolo_accel.models.anchors import checked_anchors
 from yolo_accel.models.backbone import TimmBackbone
-from yolo_accel.models.catalogue import COCO_WEIGHTS, NAMED, find_architecture, read_weights
+from yolo_accel.models.catalogue import COCO_LICENCE, COCO_WEIGHTS, NAMED, find_architecture, read_weights
 from yolo_accel.models.graph import Architecture, Detector
+from yolo_accel.models.hub import reason_of, status_of, without_retry_notices
 from yolo_accel.models.transfer import carry_over
-from yolo_accel.models.weights import Weights
+from yolo_accel.models.weights import Origin, Weights
 
 Say = Callable[[str], None]
 DEFAULT_MODEL = "yolov9t"
@@ -31,6 +33,7 @@ class Unavailable(UserError):
 class Start:
     model: Detector
     pretrained: list[str]  # the tensors that start trained
+    origins: list[Origin] | None  # as in `Description`
 
 
 def starting_model(config: Config, classes: list[str], box_sizes: Callable[[], ArrayLike], say: Say) -> Start:
@@ -48,7 +51,7 @@ def starting_model(config: Config, classes: list[str], box_sizes: Callable[[], A
         if anchors != head.options["anchors"]:
             model = Detector(architecture.with_head_options(anchors=anchors), classes)
             model.load_state_dict(start.model.state_dict())
-            return Start(model, start.pretrained)
+            return Start(model, start.pretrained, start.origins)
     return start
 
 
@@ -65,7 +68,7 @@ def _chosen(name: str | None, source: str | None, task: Task | None, classes: li
     if source is None:
         return _published(named(str(name)), classes, say)
     if source == "none":
-        return Start(Detector(named(name or DEFAULT_MODEL), classes), [])
+        return Start(Detector(named(name or DEFAULT_MODEL), classes), [], [])
     weights = read_weights(source, name)
     own = weights.description.architecture
     is_own = name is None or (name == own.name and not Path(name).is_file())
@@ -83,37 +86,44 @@ def _from_weights(architecture: Architecture, weights: Weights, classes: list[st
     model = Detector(architecture, classes)
     pretrained, account = carry_over(weights, model)
     say(account)
-    return Start(model, pretrained)
+    return Start(model, pretrained, weights.description.origins)
 
 
 def _published(architecture: Architecture, classes: list[str], say: Say) -> Start:
     if architecture.name in COCO_WEIGHTS:
         repository, file = COCO_WEIGHTS[architecture.name]
         try:
-            path = hf_hub_download(repository, file)
+            with without_retry_notices():
+                path = hf_hub_download(repository, file)
         except Exception as error:
             raise _download_failure(repository, error) from None
         try:
-            return _from_weights(architecture, read_weights(path), classes, say)
+            weights = read_weights(path).deriving_from(Origin(repository, COCO_LICENCE, is_on_hub=True))
+            return _from_weights(architecture, weights, classes, say)
         except UserError as error:
             raise Unavailable(f"The COCO weights in {repository} cannot be used. {error.cause}", REMEDY) from None
     model = Detector(architecture, classes)
     if architecture.layers[0].block != "Timm":
         say(f"{architecture.name} has no weights to download, so it trains from nothing. --weights does far better.")
-        return Start(model, [])
+        return Start(model, [], [])
     try:
-        trained = TimmBackbone(3, **architecture.layers[0].options, pretrained=True)
+        with without_retry_notices():
+            trained = TimmBackbone(3, **architecture.layers[0].options, pretrained=True)
     except Exception as error:
         raise _download_failure(architecture.name, error) from None
     model.layers[0].load_state_dict(trained.state_dict())
-    return Start(model, list(trained.state_dict(prefix="layers.0.")))
+    return Start(model, list(trained.state_dict(prefix="layers.0.")), [_timm_origin(architecture)])
+
+
+def _timm_origin(architecture: Architecture) -> Origin:
+    import timm  # the backbone has imported it by now
+
+    name = architecture.layers[0].options["name"]
+    published: Any = timm.get_pretrained_cfg(name)
+    return Origin(published.hf_hub_id or f"timm/{name}", published.license or None, bool(published.hf_hub_id))
 
 
 def _download_failure(repository: str, error: Exception) -> UserError:
-    """The client's error has one type for a refusal and for no connection. Its cause tells them apart."""
-    for link in (error, error.__cause__):
-        status = getattr(getattr(link, "response", None), "status_code", None)
-        if status in (403, 404):
-            return Unavailable(f"The Hub answered {status} for {repository}.", REMEDY)
-    reason = str(error.__cause__ or error).strip().partition("\n")[0]
-    return UserError(f"Cannot download the weights of {repository}: {reason}", REMEDY)
+    if (status := status_of(error)) in (403, 404):
+        return Unavailable(f"The Hub answered {status} for {repository}.", REMEDY)
+    return UserError(f"Cannot download the weights of {repository}: {reason_of(error)}", REMEDY)

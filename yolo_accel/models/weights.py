@@ -6,6 +6,7 @@ from pathlib import Path
 
 import msgspec
 import safetensors.torch
+from msgspec.structs import replace
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
@@ -16,11 +17,20 @@ from yolo_accel.models.graph import Architecture, Detector
 METADATA_KEY = "yolo_accel"  # one key, because safetensors writes several in no fixed order
 
 
+class Origin(msgspec.Struct, frozen=True):
+    """Somebody's weights that a model derives from. Weights files get shared, so `name` is never a local path."""
+
+    name: str
+    licence: str | None = None  # None if unknown
+    is_on_hub: bool = False  # `name` is its repository
+
+
 class Description(msgspec.Struct, frozen=True):
     architecture: Architecture
     classes: list[str]
     imgsz: int
     format_version: int = FORMAT_VERSION
+    origins: list[Origin] | None = None  # oldest first; empty for a model trained from nothing, None if unknown
 
 
 @dataclass(frozen=True)
@@ -39,6 +49,9 @@ class Weights:
         except RuntimeError as error:
             raise UserError(f"The weights do not fit {name}: {' '.join(str(error).split())[:300]}") from None
         return model.eval()
+
+    def deriving_from(self, *origins: Origin) -> "Weights":
+        return Weights(replace(self.description, origins=list(origins)), self.tensors, self.ignored)
 
     def to_bytes(self) -> bytes:
         return serialized(self.tensors, {METADATA_KEY: msgspec.json.encode(self.description).decode()})

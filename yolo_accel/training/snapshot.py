@@ -18,7 +18,7 @@ STATE, MODEL, AVERAGE, BEST, OPTIMIZER = (
 
 
 def of_start(start: Start, imgsz: int) -> Files:
-    description = Description(start.model.architecture, start.model.classes, imgsz)
+    description = Description(start.model.architecture, start.model.classes, imgsz, origins=start.origins)
     return {
         STATE: msgspec.json.encode(Progress(description, start.pretrained)),
         MODEL: Weights(description, start.model.state_dict()).to_bytes(),

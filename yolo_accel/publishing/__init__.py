@@ -1,0 +1,1 @@
+"""From a run to a model on the Hugging Face Hub."""
