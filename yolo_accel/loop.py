@@ -20,7 +20,7 @@ def train(training: Training) -> bool:
         while (step := progress.step) < min(end_of_epoch, ledger.stop_at):
             with ledger.own_work(step):
                 watch.enter("data", step)
-                micro_batches = next(batches)
+                micro_batches = training.exhibits.sampling(step, next(batches))
                 watch.enter("first step" if step == first_step else "step")
                 learner.accumulate(step, stopwatch.drawing(micro_batches, "data"))
             ledger.record(learner.update(step, training.wants_to_stop()))

@@ -46,6 +46,7 @@ def run_rank(given: Mapping[str, Any], resume: bool, watch: Watch) -> Outcome:
     training.display.bar.close()
     watch.enter("save", training.progress.step)
     training.saver.save_last()
+    training.exhibits.finish()
     training.group.gather(None)  # no rank says that the run is over before its results are on disk
     if is_complete:
         return Outcome("finished", _results(training))
@@ -72,7 +73,8 @@ def _results(training: "Training") -> str:
     lines = [
         f"Finished {progress.epoch} epochs in {duration(training.saver.elapsed_s)}{early}.",
         f"Best: {', '.join(described(best))}, after epoch {best['epoch']}",
-        f"Weights: {run.path / 'weights/best.safetensors'}",
+        f"Weights: {run.weights('best')}",
+        f"Report: {run.report}",
         f"Scores by class: yolo-accel val {shlex.quote(str(run.path))} --data {shlex.quote(str(config.data))}",
     ]
     if config.data == "demo":

@@ -50,4 +50,4 @@ def test_a_checkpoint_is_safetensors_and_json_that_others_can_read(undisturbed):
     for name in ("model", "ema", "best", "optimizer"):
         with safe_open(newest / f"{name}.safetensors", "pt") as file:
             assert any(key.endswith("layers.0.conv.weight") for key in file.keys())  # noqa: SIM118
-    assert len(list(newest.iterdir())) == 6
+    assert len(list(newest.iterdir())) == 7

@@ -7,7 +7,7 @@ import msgspec
 import typer
 
 from yolo_accel.runs.folder import Run
-from yolo_accel.runs.ranking import described, merit
+from yolo_accel.runs.ranking import best_of, described
 from yolo_accel.terminal import duration, plain
 
 INCIDENTS_SHOWN = 10
@@ -20,7 +20,7 @@ def status(
     """Show a run's state, progress and incidents."""
     run = Run.existing(folder)
     holder, status = run.lease.holder(), run.status()
-    state = "killed" if status.state == "running" and holder is None else status.state
+    state = run.state(status)
     if as_json:
         return print(msgspec.json.encode(msgspec.to_builtins(status) | {"state": state}).decode())
 
@@ -35,8 +35,7 @@ def status(
             else ""
         )
         lines.append(f"{status.epoch} of {status.epochs} epochs done, step {status.step} of {status.total_steps}{left}")
-    if scored := [record for record in run.metrics() if "ap" in record]:
-        best = max(scored, key=merit)
+    if best := best_of(run.metrics()):
         lines.append(f"Best: {', '.join(described(best))}, after epoch {best['epoch']}")
     lines.append(f"Restarts: {status.restarts}. Incidents: {len(status.incidents)}.")
     for incident in status.incidents[-INCIDENTS_SHOWN:]:

@@ -221,7 +221,7 @@ class Monitor:
         if self.recorder:
             if ending and ending.state != "running":
                 self.recorder.release()
-            self.recorder.flush()
+            self.recorder.flush(killed=ending is None)
         for stream in (1, 2):  # whoever reads the launcher's output waits for these to close
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
         with suppress(FileNotFoundError):

@@ -1,4 +1,4 @@
-"""The monitor's record in the run's folder: status.json, the lease's heartbeat and the ranks' logs.
+"""The monitor's record in the run's folder: status.json, report.html, the lease's heartbeat and the logs.
 
 The folder may be on a mount that hangs, so a thread does the writing, and the monitor never waits long for it.
 """
@@ -17,6 +17,7 @@ from yolo_accel.distributed.judge import BEFORE_TRAINING
 from yolo_accel.distributed.launch import Launch
 from yolo_accel.distributed.observer import View
 from yolo_accel.errors import UserError
+from yolo_accel.report.upkeep import Upkeep
 from yolo_accel.runs.folder import Run
 from yolo_accel.runs.status import Incident, State, Status
 
@@ -43,6 +44,8 @@ class Recorder:
         self._pace: deque[tuple[float, int]] = deque(maxlen=PACE_OVER)
         self._chores: queue.Queue[Callable[[], object]] = queue.Queue()
         self._refreshed = -REFRESH
+        self._page = Upkeep(self.run, lambda text: self.log(0, text))
+        self._keeps_page = self.is_owner
         threading.Thread(target=self._work, name="recorder", daemon=True).start()
 
     def progress(self, job: Job, first: View, now: float) -> None:
@@ -53,6 +56,8 @@ class Recorder:
             self._refreshed = now
             self._estimate(first, now)
             self._chores.put(self._write_status)
+            if self._keeps_page and job.settled and not self.lost_the_lease:
+                self._page.refresh(self.status, now)
 
     def incident(self, incident: Incident) -> None:
         self.status.incidents = [*self.status.incidents[-MOST_INCIDENTS + 1 :], incident]
@@ -75,7 +80,7 @@ class Recorder:
 
     def undo(self, job: Job) -> None:
         """After a mistake in start-up, leave the folder as the command found it."""
-        self.status = self.found
+        self.status, self._keeps_page = self.found, False
         self._chores.put(self._write_status)
         self.release()
         if self.is_owner and job.is_new:
@@ -84,9 +89,11 @@ class Recorder:
     def release(self) -> None:
         self._chores.put(lambda: self.run.lease.release(self.launch.launcher))
 
-    def flush(self) -> None:
+    def flush(self, killed: bool = False) -> None:
         done = threading.Event()
         self._chores.put(done.set)
+        if self._keeps_page and not self.lost_the_lease:
+            self._page.complete(self.status, "killed" if killed else self.status.state)
         done.wait(10)
 
     def _estimate(self, first: View, now: float) -> None:

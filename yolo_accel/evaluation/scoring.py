@@ -34,6 +34,16 @@ class Scores:
     classes: list[ClassScore]
 
 
+@dataclass(frozen=True)
+class Matching:
+    """Scores, with what they were counted from."""
+
+    scorer: "Scorer"
+    found: Found
+    evaluations: dict[str, COCOeval]  # `box`, and for a segmenter `mask`
+    scores: Scores
+
+
 class Scorer:
     """Images, classes and objects are numbered from 1 here, since COCO's matching takes 0 for "none"."""
 
@@ -44,46 +54,57 @@ class Scorer:
         # In the order of the data's own ids, by which COCO ranks equal scores.
         self.numbers = np.argsort(np.argsort(table["image_id"].to_numpy(), kind="stable")) + 1
         sizes = zip(self.numbers.tolist(), self.sizes, strict=True)
-        self.classes, self.task = classes, task
+        self.classes, self.task, self.file_names = classes, task, table["file_name"]
         self.counts = np.bincount(categories[~crowds & ~difficult], minlength=len(classes)).tolist()
+        images, boxes = np.repeat(np.arange(len(table)), object_counts(table)), flat(table, "bbox")
+        self.objects = np.column_stack([images, boxes, np.ones(len(images)), categories])  # as `Found.rows`
         self.truth = COCO.from_arrays(
             [{"id": number, "width": width, "height": height} for number, (width, height) in sizes],
             [{"id": number, "name": str(number)} for number in range(1, len(classes) + 1)],
-            np.repeat(self.numbers, object_counts(table)),
+            self.numbers[images],
             categories + 1,
-            flat(table, "bbox"),
+            boxes,
             area=np.where(difficult, -1.0, flat(table, "area")),  # outside every range: neither hit nor miss
             iscrowd=crowds,
             segmentation=self._masks(table) if task == "segment" else None,
         )
 
     def __call__(self, found: Found) -> Scores:
+        return self.match(found).scores
+
+    def match(self, found: Found) -> Matching:
         images = found.rows[:, 0].astype(int)
         rows = np.column_stack([self.numbers[images], found.rows[:, 1:6], found.rows[:, 6] + 1])
-        summary, by_class = self._score(self.truth.load_res(rows), "bbox")
+        evaluations = {"box": COCOeval(self.truth, self.truth.load_res(rows), "bbox")}
+        summary, by_class = self._score(evaluations["box"])
         if self.task == "segment":
             results = [  # with no boxes, so that a detection's size is that of its mask
                 {"image_id": int(number), "category_id": int(category), "score": score}
                 | {"segmentation": {"size": self.sizes[image][::-1], "counts": mask}}
                 for image, (number, *_, score, category), mask in zip(images, rows.tolist(), found.masks, strict=True)
             ]
-            mask_summary, mask_by_class = self._score(self.truth.load_res(results), "segm")
+            evaluations["mask"] = COCOeval(self.truth, self.truth.load_res(results), "segm")
+            mask_summary, mask_by_class = self._score(evaluations["mask"])
             summary |= {f"mask_{name}": figure for name, figure in mask_summary.items()}
             by_class = [boxes + masks for boxes, masks in zip(by_class, mask_by_class, strict=True)]
         classes = [
             ClassScore(name, count, *(figures if count else ()))
             for name, count, figures in zip(self.classes, self.counts, by_class, strict=True)
         ]
-        return Scores(summary, classes)
+        return Matching(self, found, evaluations, Scores(summary, classes))
 
-    def _score(self, results: COCO, kind: str) -> tuple[dict[str, float | None], list[tuple[float, ...]]]:
+    def mask_of(self, row: int) -> str:
+        """Of one of the `objects`, as COCO's compressed run lengths."""
+        counts = self.truth.ann_to_rle(self.truth.load_anns(row + 1)[0])["counts"]
+        return counts if isinstance(counts, str) else counts.decode()
+
+    def _score(self, evaluation: COCOeval) -> tuple[dict[str, float | None], list[tuple[float, ...]]]:
         """The summary, and each class's AP and AP50."""
-        evaluation = COCOeval(self.truth, results, kind)
         evaluation.evaluate()
         evaluation.accumulate()
         evaluation.summary_lines()
         summary = {name: float(x) if x >= 0 else None for name, x in zip(SUMMARY, evaluation.stats, strict=True)}
-        precision = np.asarray((evaluation.eval or {})["precision"])[..., 0, -1]  # [overlap, recall, class]
+        precision = precision_of(evaluation)
         return summary, [(float(curves.mean()), float(curves[0].mean())) for curves in precision.transpose(2, 0, 1)]
 
     def _masks(self, table: pa.Table) -> list[Any]:
@@ -92,3 +113,8 @@ class Scorer:
             for objects, size in zip(table["objects"], self.sizes, strict=True)
             for mask, box in zip(objects["masks"].as_py(), objects["bbox"].as_py(), strict=True)
         ]
+
+
+def precision_of(evaluation: COCOeval) -> np.ndarray:
+    """[overlap, recall, class], for objects of every size."""
+    return np.asarray((evaluation.eval or {})["precision"])[..., 0, -1]

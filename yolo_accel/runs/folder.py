@@ -18,7 +18,10 @@ from yolo_accel.runs.lease import Lease
 from yolo_accel.runs.status import Status
 from yolo_accel.terminal import plain
 
-ENTRIES = ("config.yaml", "status.json", "metrics.jsonl", "data.manifest", "checkpoints", "weights")
+ENTRIES = (
+    *("config.yaml", "status.json", "metrics.jsonl", "data.manifest", "checkpoints", "weights"),
+    *("report.html", "report-data"),
+)
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,14 @@ class Run:
     def checkpoints(self) -> Path:
         return self.path / "checkpoints"
 
+    @property
+    def report(self) -> Path:
+        return self.path / "report.html"
+
+    @property
+    def report_data(self) -> Path:
+        return self.path / "report-data"
+
     def weights(self, name: str) -> Path:
         return self.path / "weights" / f"{name}.safetensors"
 
@@ -77,6 +88,10 @@ class Run:
             return msgspec.json.decode((self.path / "status.json").read_bytes(), type=Status)
         return Status()
 
+    def state(self, status: Status) -> str:
+        """As `status` has it, or `killed` if that says running and nobody holds the run."""
+        return "killed" if status.state == "running" and self.lease.holder() is None else status.state
+
     def write_status(self, status: Status) -> None:
         content = msgspec.json.format(msgspec.json.encode(status)) + b"\n"
         write_whole(self.path / "status.json", content, durable=status.state != "running")
@@ -96,7 +111,11 @@ class Run:
 
     def remove_partial_files(self) -> None:
         """Those of writes that a kill has cut short. status.json's may be the monitor's, at work."""
-        for path in [*self.path.glob(".*.????????.partial"), *self.path.glob("weights/.*.partial")]:
+        for path in [
+            *self.path.glob(".*.????????.partial"),
+            *self.path.glob("weights/.*.partial"),
+            *self.report_data.glob(".*.partial"),
+        ]:
             if not path.name.startswith(".status.json"):
                 path.unlink(missing_ok=True)
 

@@ -13,6 +13,7 @@ from yolo_accel.errors import Halt, UserError
 from yolo_accel.runs.checkpoints import KEPT, Files, write_checkpoint
 from yolo_accel.runs.folder import Run
 from yolo_accel.training import snapshot
+from yolo_accel.training.exhibits import Exhibits
 from yolo_accel.training.learner import Learner
 from yolo_accel.training.progress import Progress
 
@@ -24,10 +25,17 @@ LAST_SAVE_PATIENCE = 300.0
 
 class Saver:
     def __init__(
-        self, run: Run, config: Config, learner: Learner, progress: Progress, watch: Watch, files: Files
+        self,
+        run: Run,
+        config: Config,
+        learner: Learner,
+        progress: Progress,
+        exhibits: Exhibits,
+        watch: Watch,
+        files: Files,
     ) -> None:
         self.run, self.config, self.learner, self.progress, self.watch = run, config, learner, progress, watch
-        self.is_writer = watch.launch.rank == 0
+        self.exhibits, self.is_writer = exhibits, watch.launch.rank == 0
         self._best: bytes | Tensor | None = files.get(snapshot.BEST)  # a tensor until it is first saved
         self._best_is_published = False  # weights/ may hold a later one, from steps that a kill has undone
         self._kept: dict[str, bytes] = {}  # epochs' weights that are not yet on disk
@@ -51,6 +59,7 @@ class Saver:
                 self._write()
             else:
                 self.run.write_metrics(self.progress.history)
+                self.exhibits.publish()
             self.run.write_config(self.config)
         except OSError as error:
             raise UserError(
@@ -72,6 +81,7 @@ class Saver:
     def end_epoch(self, is_best: bool) -> None:
         if not self.is_writer:
             return
+        self.exhibits.end_epoch(self.progress.epoch, is_best)
         if is_best:
             self._best, self._best_is_published = self.learner.average.clone(), False
         if self.config.keep_every and self.progress.epoch % self.config.keep_every == 0:
@@ -116,7 +126,7 @@ class Saver:
         began, self.progress.elapsed_s = time.monotonic(), self.elapsed_s
         if isinstance(self._best, Tensor):
             self._best = self._file(self._best)
-        files = snapshot.of_training(self.learner, self.progress, self._best)
+        files = snapshot.of_training(self.learner, self.progress, self._best) | self.exhibits.for_checkpoint()
         published = {"last": files[snapshot.AVERAGE]} if self.progress.step else {}
         if self._best and not (self._best_is_published and self.run.weights("best").exists()):
             published["best"] = self._best
@@ -125,6 +135,7 @@ class Saver:
             self.run.write_weights(name, content)
         write_checkpoint(self.run.checkpoints, self.progress.step, files)
         self.run.write_metrics(self.progress.history)
+        self.exhibits.publish()
         if self._failing:
             self.watch.say(f"Saved step {self.progress.step}: the disk works again.")
         self.watch.slot.saves += self.progress.step > self._first_step

@@ -26,6 +26,7 @@ from yolo_accel.training import preflight, snapshot
 from yolo_accel.training.agreement import agree
 from yolo_accel.training.bad_images import BadImages
 from yolo_accel.training.display import Display
+from yolo_accel.training.exhibits import Exhibits
 from yolo_accel.training.learner import Learner
 from yolo_accel.training.ledger import Ledger
 from yolo_accel.training.progress import Progress
@@ -46,6 +47,7 @@ class Training:
     learner: Learner
     ledger: Ledger
     validator: Validator
+    exhibits: Exhibits
     saver: Saver
     display: Display
     tracker: Tracker | None
@@ -83,14 +85,15 @@ def set_up(given: Mapping[str, Any], claim: Claim | None, watch: Watch) -> Train
     watch.enter("preflight", progress.step)
     preflight.test_collective(group, learner.bucket)
     watch.enter("save")
-    saver = Saver(run, config, learner, progress, watch, files)
+    exhibits = Exhibits(run, schedule, validator, watch, files)
+    saver = Saver(run, config, learner, progress, exhibits, watch, files)
     saver.begin(data.manifest() if agreed.is_first_start else b"", agreed.is_first_start)
     watch.describe(_settled(agreed.job, schedule, group.ranks))
     watch.say(_summary(run, config, data, progress, learner))
     ledger = Ledger(progress, schedule.order, batches.loader.samples, group, device)
     display = Display(progress, schedule, watch)
     return Training(
-        run, config, schedule, progress, batches, learner, ledger, validator, saver, display, tracker, group
+        run, config, schedule, progress, batches, learner, ledger, validator, exhibits, saver, display, tracker, group
     )
 
 
@@ -114,5 +117,5 @@ def _summary(run: Run, config: Config, data: DetectionData, progress: Progress, 
         f" {len(data.classes)} class(es)\n"
         f"Training: {config.epochs} epochs at {config.imgsz} px, batch {config.batch_size}, {config.optimizer},"
         f" {config.precision}, {config.processes} x {where}\n"
-        f"Saving in {run.path}"
+        f"Saving in {run.path}, where {run.report.name} is kept current"
     )

@@ -11,7 +11,7 @@ from torch import Tensor
 from yolo_accel.data.loader import Loader
 from yolo_accel.distributed.group import Group
 from yolo_accel.evaluation.detect import Detections, Found
-from yolo_accel.evaluation.scoring import Scorer, Scores
+from yolo_accel.evaluation.scoring import Matching, Scorer, Scores
 from yolo_accel.models.graph import Detector
 
 
@@ -30,6 +30,8 @@ class Validator:
         # Without gradients an image needs far less memory, but a run that has run out of it must shrink here too.
         self.detections = Detections(loader, model.stride, device, micro_batch and 2 * micro_batch)
         self.scorer = Scorer(split, model.classes, model.architecture.task) if group.rank == 0 else None
+        self.samples = loader.samples
+        self.latest: Matching | None = None  # on rank 0
 
     def __call__(self, weights: dict[str, Tensor], wants_to_stop: Callable[[], bool]) -> Scores | None:
         """None, on every rank, if one of them was asked to stop. A resumed run then validates again."""
@@ -44,5 +46,5 @@ class Validator:
         if any(share is None for share in gathered):
             return None
         self.group.watch.enter("scoring")
-        scores = self.scorer(Found.joined(chain(*gathered))) if self.scorer else None
-        return self.group.from_first(scores)
+        self.latest = self.scorer.match(Found.joined(chain(*gathered))) if self.scorer else None
+        return self.group.from_first(self.latest.scores if self.latest else None)
