@@ -41,11 +41,15 @@ class Decoded(nn.Module):
         self.eval()
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
-        output = self.model(images)
-        boxes, scores = self.model.head.decode(output)
-        if self.model.architecture.task == "detect":
-            return boxes, scores
-        return boxes, scores, output.coefficients, output.prototypes.permute(0, 3, 1, 2)
+        return decoded_outputs(self.model, images)
+
+
+def decoded_outputs(model: Detector, images: Tensor) -> tuple[Tensor, ...]:
+    output = model(images)
+    boxes, scores = model.head.decode(output)
+    if model.architecture.task == "detect":
+        return boxes, scores
+    return boxes, scores, output.coefficients, output.prototypes.permute(0, 3, 1, 2)
 
 
 class Network(ABC):

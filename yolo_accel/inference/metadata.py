@@ -8,6 +8,7 @@ from yolo_accel.config import Task
 from yolo_accel.data.augment.pixels import GREY
 from yolo_accel.formats import FORMAT_VERSION
 
+Axis = Literal["batch", "height", "width"]
 Positive = Annotated[int, Meta(gt=0)]
 
 
@@ -32,12 +33,25 @@ class Metadata(Struct, frozen=True):
     classes: list[str]
     imgsz: Positive
     stride: Positive
-    free_axes: list[Literal["batch", "height", "width"]]  # the others are 1, imgsz and imgsz
+    free_axes: list[Axis]  # the others are 1, imgsz and imgsz
+    masks: int = 0  # a segmenter's prototypes
     nms: Suppression | None = None
     preprocessing: Preprocessing = Preprocessing()
     format_version: int = FORMAT_VERSION
 
     @property
-    def output_names(self) -> list[str]:
-        masks = ["coefficients", "prototypes"] if self.task == "segment" else []
-        return ["boxes", "scores", *(["classes"] if self.nms else []), *masks]
+    def input_shape(self) -> list[int | str]:
+        sizes = {"batch": 1, "channels": 3, "height": self.imgsz, "width": self.imgsz}
+        return [axis if axis in self.free_axes else size for axis, size in sizes.items()]
+
+    @property
+    def outputs(self) -> dict[str, list[int | str]]:
+        """In order, with their shapes."""
+        batch, rows = self.input_shape[0], self.nms.max_detections if self.nms else "cells"
+        shapes: dict[str, list[int | str]] = {"boxes": [batch, rows, 4], "scores": [batch, rows, len(self.classes)]}
+        if self.nms:
+            shapes |= {"scores": [batch, rows], "classes": [batch, rows]}
+        if self.task == "segment":
+            shapes["coefficients"] = [batch, rows, self.masks]
+            shapes["prototypes"] = [batch, self.masks, "mask_height", "mask_width"]
+        return shapes

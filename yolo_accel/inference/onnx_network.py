@@ -36,7 +36,7 @@ class OnnxNetwork(Network):
             raise UserError(f"{path} is damaged, or is no ONNX model: {cause}", _EXPORT_AGAIN) from None
         self.path, self.metadata = path, _metadata(self.session.get_modelmeta().custom_metadata_map, path)
         self.classes, self.task, self.stride = self.metadata.classes, self.metadata.task, self.metadata.stride
-        if [output.name for output in self.session.get_outputs()] != self.metadata.output_names:
+        if [output.name for output in self.session.get_outputs()] != list(self.metadata.outputs):
             raise UserError(f"The outputs of {path} have been changed since it was exported.", _EXPORT_AGAIN)
 
     @classmethod

@@ -57,10 +57,12 @@ class AnchorHead(nn.Module):
             self.outputs.append(output)
 
     def forward(self, maps: list[Tensor]) -> list[Level]:
-        return [
-            Level(output(x).permute(0, 2, 3, 1).unflatten(-1, (-1, self.width)).float(), anchors)
-            for output, x, anchors in zip(self.outputs, maps, self.anchors.split(self.counts), strict=True)
-        ]
+        levels = []
+        for output, x, anchors in zip(self.outputs, maps, self.anchors.split(self.counts), strict=True):
+            cells = output(x).permute(0, 2, 3, 1)
+            # Not `unflatten`, after which ONNX's tracer takes the map's size for a constant.
+            levels.append(Level(cells.view(*cells.shape[:3], len(anchors), self.width).float(), anchors))
+        return levels
 
     def boxes_xyxy(self, level: int, box_logits: Tensor, cell_centres: Tensor, anchors: Tensor) -> Tensor:
         """From logits [..., 4], and centres and anchors [..., 2] in pixels."""
