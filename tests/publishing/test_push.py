@@ -162,6 +162,7 @@ def test_a_refused_push_says_why(hub, weights, monkeypatch, token, repository, w
         (f"{USER}/nothing", "no such model that you may read"),
         (NAME, "If the model is private, log in"),
         (f"{USER}/empty", "holds no model.safetensors"),
+        (f"{USER}/other", f"^{USER}/other was not written by yolo-accel"),
         (f"{USER}/empty@v2", "has no revision v2"),
         ("weights/best.safetensors", "There is no weights file or run"),
         ("runs/train2", "There is no weights file or run"),
@@ -170,6 +171,7 @@ def test_a_refused_push_says_why(hub, weights, monkeypatch, token, repository, w
 def test_a_model_that_cannot_be_had_says_why(hub, weights, monkeypatch, tmp_path, model, words):
     push(weights(), NAME)
     hub.repositories[f"{USER}/empty"] = Repository(private=False)
+    hub.repositories[f"{USER}/other"] = Repository(False, {"model.safetensors": safetensors.torch.save({})})
     (tmp_path / "runs").mkdir()
     monkeypatch.delenv("HF_TOKEN")
     with pytest.raises(UserError, match=words):

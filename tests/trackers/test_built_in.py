@@ -12,6 +12,9 @@ from tensorboard.backend.event_processing.event_file_loader import LegacyEventFi
 from tests.harness.jobs import CLI, Fault, incidents_of, metrics_of, result_of, wait_for
 from tests.harness.servers import listening, unanswered
 from tests.trackers.services import WandBServer, isolated
+from yolo_accel.errors import UserError
+from yolo_accel.trackers import built_in
+from yolo_accel.trackers.messages import Begin
 
 KEY = "0123marker" * 4
 PASSWORD = "marker/pass word"
@@ -123,6 +126,13 @@ def test_servers_that_echo_a_token_in_their_refusal_cost_a_warning_each_and_leak
     assert job.output.count("Warning") == len(incidents_of(run, "tracker")) == 2
     assert "someone:***" in job.output
     require_no_secret(job, tmp_path, KEY, PASSWORD)
+
+
+@pytest.mark.parametrize("name", built_in.BUILT_IN)
+def test_a_missing_library_names_its_extra(monkeypatch, tmp_path, name):
+    monkeypatch.setattr(built_in, f"is_{name}_available", lambda: False)
+    with pytest.raises(UserError, match=rf'pip install "\.\[{name}\]"'):
+        built_in.BUILT_IN[name](Begin(name, str(tmp_path), True, {}, []))
 
 
 @pytest.mark.slow

@@ -105,7 +105,11 @@ def _read_from_hub(source: str) -> Weights:
     repository = source.partition("@")[0]
     if file := dict(COCO_WEIGHTS.values()).get(repository):
         return read_weights(hub.download(source, file)).deriving_from(Origin(repository, COCO_LICENCE, is_on_hub=True))
-    weights = read_weights(hub.download(source, hub.WEIGHTS_FILE))
+    path = hub.download(source, hub.WEIGHTS_FILE)
+    try:
+        weights = read_weights(path)
+    except UserError as error:  # the user knows it by its id, not by its place in the cache
+        raise UserError(error.cause.replace(str(path), source), error.remedy) from None
     own = Origin(repository, hub.licence_of(source), is_on_hub=True)
     return weights.deriving_from(*weights.description.origins or [], own)
 

@@ -94,6 +94,7 @@ class MLflow(Sink):
         self.require(is_mlflow_available())
         os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
         os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")  # its own number is silent for four minutes
+        os.environ["MLFLOW_ENABLE_ASYNC_LOGGING"] = "false"  # its queue is emptied by an exit hook, which never runs
         self.mlflow = importlib.import_module("mlflow")
         # Its default store is in the working folder, and a run may be resumed from another.
         if not self.mlflow.is_tracking_uri_set() and _is_on_disk(self.notes.get("store", "")):
@@ -123,7 +124,7 @@ class MLflow(Sink):
             keys = self.client.get_run(self.id).data.metrics
             held = {(key, point.step) for key in keys for point in self.client.get_metric_history(self.id, key)}
         if missing := {key: value for key, value in epoch.values.items() if (key, epoch.step) not in held}:
-            self.tracker.log(missing, step=epoch.step, synchronous=True)
+            self.tracker.log(missing, step=epoch.step)
         self.held = held
 
     def finish(self, is_complete: bool) -> None:
