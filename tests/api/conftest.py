@@ -4,6 +4,8 @@ import pytest
 
 from yolo_accel.config import validated
 
+UNTIL_ASKED_TO_STOP = "while not watch.asked_to_stop: time.sleep(0.02)"  # a fault's code
+
 
 @pytest.fixture(scope="session")
 def keywords(tiny_options):

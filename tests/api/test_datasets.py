@@ -8,6 +8,8 @@ import pytest
 import yolo_accel
 from tests.data.sets import as_datasets
 from tests.harness.jobs import CLI, metrics_of
+from yolo_accel.data.load import load_data
+from yolo_accel.data.options import DataOptions
 from yolo_accel.runs.folder import Run
 
 
@@ -67,6 +69,14 @@ def test_a_missing_image_file_is_named(tmp_path, run):
     with pytest.raises(yolo_accel.UserError, match=r"images/b\.jpg"):
         yolo_accel.fit(splits, out=run)
     assert not run.exists()
+
+
+def test_an_empty_split_is_named_and_so_is_one_that_cannot_be_a_folder():
+    splits = as_datasets()
+    with pytest.raises(yolo_accel.UserError, match=r"no readable image: 1\s+val"):
+        load_data(DataOptions(), dataset=splits | {"validation": splits["train"].select([])})
+    with pytest.raises(yolo_accel.UserError, match=r"cannot be called '\.\./val'"):
+        load_data(DataOptions(), dataset=splits | {"../val": splits["train"]})
 
 
 def test_a_file_of_the_user_s_is_not_overwritten(run):

@@ -9,12 +9,12 @@ from pathlib import Path
 import pytest
 
 import yolo_accel
+from tests.api.conftest import UNTIL_ASKED_TO_STOP
 from tests.harness.jobs import ACCELERATE, TORCHRUN, Fault, metrics_of, result_of, status_of
 from tests.harness.tiny import EPOCHS, write_data
 from yolo_accel.distributed.launch import environment_for_own_ranks
 
 EVERY_EPOCH = list(range(1, EPOCHS + 1))
-UNTIL_ASKED_TO_STOP = "while not watch.asked_to_stop: time.sleep(0.02)"
 
 
 def epochs_in(job):
@@ -36,7 +36,8 @@ def fit(**options):
         assert threading.current_thread() is thread
         seen.append(metrics)
     run = yolo_accel.fit(**TINY, callbacks=[note], **options)
-    assert run.finished and seen == run.history and run.weights.is_file() and run.last_weights.is_file()
+    assert run.finished and seen == run.history
+    assert all(map(os.path.isfile, (run.weights, run.last_weights, run.report)))
     return run
 before = surroundings()
 first = fit(devices="cpu")
@@ -48,6 +49,7 @@ print(json.dumps([[str(run.folder), str(run.weights), run.metrics, run.history] 
         run = tmp_path / f"runs/train{processes}"
         assert (Path(folder), Path(weights), history) == (run, run / "weights/best.safetensors", metrics_of(run))
         assert result_of(run) == result_of(undisturbed(processes))
+        assert yolo_accel.Metrics.__required_keys__ <= best.keys() <= yolo_accel.Metrics.__annotations__.keys()
         assert best["epoch"] == result_of(run)["best_epoch"]
     assert job.output.count("No GPU was found, so this run uses the CPU.") == 1  # the first asked for the CPU
     assert not list(job.folder.glob("yolo-accel-*"))
@@ -97,6 +99,42 @@ except KeyboardInterrupt:
     assert "children: []" in job.output
     assert status_of(run)["state"] == "interrupted"
     assert (run / f"checkpoints/step-{status_of(run)['step']:08}").exists() and status_of(run)["step"] > 6
+
+
+@pytest.mark.slow
+def test_two_jobs_at_once_each_with_its_own_time_limit_and_paths_and_numbers_as_programs_hold_them(script, tmp_path):
+    script("""
+import pathlib, numpy
+from concurrent.futures import ThreadPoolExecutor
+def fit(name, limit):
+    return yolo_accel.fit(**TINY | {"epochs": numpy.int64(2)}, out=pathlib.Path("~", name), time_limit=limit)
+stopped, whole = ThreadPoolExecutor().map(fit, ["stopped", "whole"], [0, 1e6])
+assert whole.finished and not stopped.finished and stopped.metrics is None and stopped.weights.is_file()
+""", env={"HOME": str(tmp_path)}).finish()  # fmt: skip
+    assert [status_of(tmp_path / name)["state"] for name in ("stopped", "whole")] == ["interrupted", "finished"]
+
+
+@pytest.mark.slow
+def test_a_handler_of_the_caller_s_that_raises_saves_the_run_and_a_second_ctrl_c_does_not_wait(script, run):
+    job = script(
+        f"""
+import signal, sys
+signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
+try:
+    yolo_accel.fit(**TINY, out={str(run)!r})
+except SystemExit:
+    yolo_accel.resume({str(run)!r})
+""",
+        faults=[Fault(UNTIL_ASKED_TO_STOP, step=6), Fault("pause()", step=9)],
+    )
+    job.fired()
+    job.process.terminate()
+    job.said("saved step 7 of 20")
+    job.fired(1)
+    job.process.send_signal(signal.SIGINT)
+    job.said("Interrupt again")
+    job.process.send_signal(signal.SIGINT)
+    assert "Stopped at once" in job.finish(-signal.SIGINT).output
 
 
 def test_a_fault_is_raised_with_its_diagnosis_and_a_second_job_is_kept_out_of_the_folder(script, run):

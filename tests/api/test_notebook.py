@@ -11,16 +11,16 @@ import psutil
 import pytest
 from jupyter_client import BlockingKernelClient, write_connection_file
 
+from tests.api.conftest import UNTIL_ASKED_TO_STOP
 from tests.harness.jobs import PATIENCE, ROOT, Fault, result_of, status_of, wait_for
 from yolo_accel.runs.lease import EXPIRY
-
-UNTIL_ASKED_TO_STOP = "while not watch.asked_to_stop: time.sleep(0.02)"
 
 
 class Runtime:
     def __init__(self, start, folder, faults=()):
         file, _ = write_connection_file(str(folder / f"kernel-{time.time_ns()}.json"), ip="127.0.0.1", key=b"test")
-        environment = {"IPYTHONDIR": str(folder / "ipython"), "PYTEST_CURRENT_TEST": None}  # the kernel looks at it
+        # A kernel that sees pytest's variable handles its output otherwise than a user's does.
+        environment = {"IPYTHONDIR": str(folder / "ipython"), "PYTEST_CURRENT_TEST": None}
         self.job = start(sys.executable, "-m", "ipykernel_launcher", "-f", file, faults=faults, env=environment)
         self.client = BlockingKernelClient(connection_file=file)
         self.client.load_connection_file()

@@ -9,7 +9,7 @@ import threading
 import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, wait
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
@@ -48,28 +48,37 @@ def train(
             callbacks.give(metrics)
         return TrainedRun.of(news.run)
 
-    claim, data_copy = supervisor.claim, None
-    earlier_incidents = claim.run.status().incidents
-    try:
+    claim, run = supervisor.claim, supervisor.claim.run
+    earlier_incidents = run.status().incidents
+    with closing(supervisor):
         if splits:
-            supervisor.given["data"] = data_copy = stored(splits, claim)
+            supervisor.given["data"] = _stored_or_withdrawn(splits, supervisor)
         if not supervisor.gpus and claim.config.devices != "cpu":
             tell("No GPU was found, so this run uses the CPU.")
-        with closing(open_screen(claim.run, supervisor.notes.folder)) as screen:
-            ending = _follow(supervisor, screen, Callbacks(functions, claim.run, claim.is_new))
-        if ending.exit_code:
-            raise _error(supervisor, ending, earlier_incidents)
-    finally:
-        supervisor.close()
-        if claim.is_new and ((splits and not data_copy) or not claim.run.exists()):
-            _withdraw(claim.run, data_copy)
-    return TrainedRun.of(claim.run)
+        with closing(open_screen(run, supervisor.notes.folder)) as screen:
+            ending = _follow(supervisor, screen, Callbacks(functions, run, claim.is_new))
+        error = _error(supervisor, ending, earlier_incidents) if ending.exit_code else None
+    if isinstance(error, UserError) and claim.is_new and not run.entries():
+        _finish_withdrawing(run, has_own_data=bool(splits))
+    if error:
+        raise error
+    return TrainedRun.of(run)
 
 
 def _environment() -> dict[str, str]:
     """The ranks import what the caller would, wherever it has found that."""
     path = os.pathsep.join(os.path.abspath(entry) for entry in sys.path)  # noqa: PTH100
     return environment_for_own_ranks() | {"PYTHONPATH": path, "PYTHONSAFEPATH": "1"}
+
+
+def _stored_or_withdrawn(splits: "DatasetDict", supervisor: Supervisor) -> str:
+    try:
+        return stored(splits, supervisor.claim)
+    except BaseException:
+        if supervisor.claim.is_new:
+            supervisor.close()
+            supervisor.claim.run.withdraw()
+        raise
 
 
 def _follow(supervisor: Supervisor, screen: Screen, callbacks: Callbacks) -> Ending:
@@ -129,9 +138,10 @@ def _error(supervisor: Supervisor, ending: Ending, earlier: list[Incident]) -> E
     return TrainingError(diagnosis, run.path, incidents)
 
 
-def _withdraw(run: Run, data_copy: str | None) -> None:
-    """A run that never began leaves nothing, so that the corrected call finds its folder free."""
-    if data_copy:
-        shutil.rmtree(data_copy, ignore_errors=True)
+def _finish_withdrawing(run: Run, has_own_data: bool) -> None:
+    """The monitor has removed a run that never began, but for the files that only `fit` makes."""
+    if has_own_data:
+        shutil.rmtree(run.path / OWN_DATA, ignore_errors=True)
     (run.path / MARK).unlink(missing_ok=True)
-    run.withdraw()
+    with suppress(OSError):  # it holds something of the user's
+        run.path.rmdir()

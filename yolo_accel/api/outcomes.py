@@ -7,7 +7,7 @@ from typing import NotRequired, TypedDict, cast
 
 from yolo_accel.config import Config
 from yolo_accel.runs.folder import Run
-from yolo_accel.runs.ranking import merit
+from yolo_accel.runs.ranking import best_of
 from yolo_accel.runs.status import Incident
 
 
@@ -20,6 +20,7 @@ class Metrics(TypedDict):
     losses: dict[str, float]
     lr: float
     images_per_s: float
+    seconds: NotRequired[dict[str, float]]  # where the time went; older runs lack it
     ap: NotRequired[float]
     ap50: NotRequired[float]
     mask_ap: NotRequired[float]
@@ -47,17 +48,16 @@ class TrainedRun:
 
     @classmethod
     def of(cls, run: Run) -> "TrainedRun":
-        history, status = cast(list[Metrics], run.metrics()), run.status()
-        best = max((metrics for metrics in history if "ap" in metrics), key=merit, default=None)
-        last_weights = run.path / "weights/last.safetensors"
+        history, status = run.metrics(), run.status()
+        best = best_of(history)
         return cls(
             folder=run.path,
             finished=status.state == "finished",
-            metrics=best,
-            weights=last_weights.with_stem("best") if best else last_weights,
-            last_weights=last_weights,
-            report=run.path / "report.html",
-            history=history,
+            metrics=cast(Metrics | None, best),
+            weights=run.weights("best" if best else "last"),
+            last_weights=run.weights("last"),
+            report=run.report,
+            history=cast(list[Metrics], history),
             incidents=status.incidents,
             config=run.config(),
         )

@@ -1,6 +1,7 @@
 """Saves a data set that was given as a Python object, so that other processes and a later `resume` can read it."""
 
 import json
+import re
 import shutil
 from collections.abc import Mapping
 from contextlib import suppress
@@ -27,6 +28,8 @@ def splits_of(dataset: Dataset | Mapping[str, Dataset]) -> DatasetDict:
         raise UserError(
             "The data is not a path, a Dataset or a DatasetDict.", "Load a Hugging Face data set without streaming."
         )
+    if odd := [name for name in map(str, splits) if not re.fullmatch(r"[^/\\.][^/\\]*", name)]:
+        raise UserError(f"A split cannot be called {odd[0]!r}, since it names a folder.", "Rename it.")
     return DatasetDict({str(name): split for name, split in splits.items()})
 
 
@@ -40,7 +43,8 @@ def store(splits: DatasetDict, folder: Path | None = None) -> Path:
     partial = folder.with_name(f".{folder.name}.partial")
     shutil.rmtree(partial, ignore_errors=True)
     try:
-        splits.with_format(None).save_to_disk(partial)
+        empty = {name: 1 for name, split in splits.items() if not len(split)}  # with no file, it could not be loaded
+        splits.with_format(None).save_to_disk(partial, num_shards=empty)
         (partial / _ORIGIN_FILE).write_text(json.dumps(Origin(version(splits), str(Path.cwd()))._asdict()))
         shutil.rmtree(folder, ignore_errors=True)
         return partial.rename(folder)
