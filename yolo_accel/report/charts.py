@@ -32,7 +32,7 @@ class Axis(NamedTuple):
     @classmethod
     def over(cls, low: float, high: float, finest: float = 0, rounds_out: bool = True) -> "Axis":
         if high - low <= 1e-9 * abs(high):
-            low, high = (low - finest, high + finest) if finest else (min(0, low), 2 * high or 1)
+            low, high = (low - finest, high + finest) if finest else sorted((0, 2 * high or 1))
         rough = max(finest, (high - low) / (MOST_TICKS - 1))
         unit = 10 ** math.floor(math.log10(rough))
         step = next(unit * times for times in (1, 2, 5, 10) if unit * times >= rough * 0.999)
@@ -75,7 +75,7 @@ class Chart:
     @cached_property
     def y(self) -> Axis:
         ys = [y for line in self.lines for _, y in line.points]
-        return UNIT if self.is_unit_square else Axis.over(0 if self.from_zero else min(ys), max(ys))
+        return UNIT if self.is_unit_square else Axis.over(min(ys + [0] * self.from_zero), max(ys))
 
     @property
     def readings(self) -> dict[str, object]:
