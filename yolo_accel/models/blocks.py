@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
 ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
-    "silu": partial(nn.SiLU, inplace=True),
+    "silu": nn.SiLU,  # in place, it would copy its input for the backward pass
     "leaky": partial(nn.LeakyReLU, 0.1, inplace=True),
     "relu": partial(nn.ReLU, inplace=True),
     "hardswish": nn.Hardswish,

@@ -10,8 +10,9 @@ from yolo_accel.config import Config
 from yolo_accel.training.parameters import FlatParameters, padded
 
 SECOND_BETA = 0.99  # runs are short, and 0.999 would remember their first steps to the end
-NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
-NEWTON_SCHULZ_STEPS = 5
+# Each quintic is the minimax one for the range that the last leaves (Amsel et al., 2025). These three take singular
+# values from 0.012..1.02 to 0.77..1.23, as well as five of Muon's usual one do from 0.002.
+NEWTON_SCHULZ = ((7.866, -21.997, 15.602), (3.495, -2.521, 0.483), (2.532, -1.812, 0.409))
 
 
 def make_optimizer(
@@ -88,8 +89,7 @@ def orthogonalised(matrices: Tensor) -> Tensor:
     is_tall = matrices.shape[1] > matrices.shape[2]
     x = matrices.mT if is_tall else matrices
     x = x / (x.norm(dim=(1, 2), keepdim=True) + 1e-12)
-    a, b, c = NEWTON_SCHULZ
-    for _ in range(NEWTON_SCHULZ_STEPS):
+    for a, b, c in NEWTON_SCHULZ:
         gram = x @ x.mT
         x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
     return x.mT if is_tall else x
