@@ -1,97 +1,44 @@
-"""Images a second and peak memory, beside Ultralytics: yolov9t, no weights, every layer trained.
+"""Images a second and peak memory, beside Ultralytics: no weights, every layer trained, mosaic on, the same batch.
 
-    python benchmarks/throughput.py DATA_FOLDER --peer-python PYTHON_WITH_ULTRALYTICS
+    python benchmarks/throughput.py DATA --out OUT --peer-python PYTHON_WITH_ULTRALYTICS
 
-The first epoch, which fills caches on both sides, is left out of the speed. Memory is the proportional set size of
-the whole process tree.
+On a GPU, add `--imgsz 640 --models yolov5nu yolov5lu --cores 0 2`: each model with all the cores, and with Colab's two.
+`--models yolov9t:yolo26n` sets one of our models beside another of the peer's. The first epoch, which fills caches on
+both sides, is left out of the speed. Options that are not known here go to our `train`.
 """
 
-import argparse
-import json
+import itertools
 import os
-import shutil
-import subprocess
-import sys
-import tempfile
-import time
-from contextlib import suppress
-from pathlib import Path
 
-import psutil
-from peer import offline_environment
-
-PEER = """
-import json, os, sys, time, torch
-from ultralytics import YOLO
-
-data, out, model, epochs, imgsz, batch = sys.argv[1:4] + [int(n) for n in sys.argv[4:]]
-clock = {}
-
-def log_epoch(trainer):
-    if torch.cuda.is_available():
-        torch.cuda.synchronize()
-    with open(out + "/metrics.jsonl", "a") as file:
-        speed = len(trainer.train_loader.dataset) / (time.perf_counter() - clock["began"])
-        print(json.dumps({"images_per_s": speed}), file=file)
-
-os.makedirs(out)
-yolo = YOLO(model + ".yaml")
-# It holds torch to one thread on the CPU.
-yolo.add_callback("on_train_start", lambda _: torch.set_num_threads(len(os.sched_getaffinity(0))))
-yolo.add_callback("on_train_epoch_start", lambda _: clock.update(began=time.perf_counter()))
-yolo.add_callback("on_train_epoch_end", log_epoch)
-sizes = {"epochs": epochs, "imgsz": imgsz, "batch": batch}
-yolo.train(data=data, pretrained=False, close_mosaic=0, plots=False, project=out, **sizes)
-"""
-
-
-def measure(command: list[object], out: Path, env: dict[str, str]) -> tuple[float, list[float]]:
-    """Images a second, and the peak memory in MB of each epoch."""
-    metrics, peaks = out / "metrics.jsonl", {}
-    with tempfile.TemporaryFile("w+") as log:
-        process = psutil.Popen(
-            list(map(str, command)), stdout=log, stderr=subprocess.STDOUT, env=os.environ | env, cwd=out.parent
-        )
-        while process.poll() is None:
-            epoch = len(metrics.read_text().splitlines()) if metrics.exists() else 0
-            with suppress(psutil.Error):
-                used = sum(one.memory_full_info().pss for one in [process, *process.children(recursive=True)])
-                peaks[epoch] = max(peaks.get(epoch, 0), used / 1e6)
-            time.sleep(0.5)
-        if process.returncode:
-            log.seek(0)
-            sys.exit(log.read()[-3000:])
-    speeds = [json.loads(line)["images_per_s"] for line in metrics.read_text().splitlines()]
-    return (len(speeds) - 1) / sum(1 / speed for speed in speeds[1:]), [peaks.get(n, 0) for n in range(len(speeds))]
+from contest import Contest, parser
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("data", type=Path, help="a folder with a data.yaml")
-    parser.add_argument("--peer-python", default=sys.executable)
-    parser.add_argument("--model", default="yolov9t")
-    parser.add_argument("--epochs", type=int, default=4)
-    parser.add_argument("--imgsz", type=int, default=320)
-    parser.add_argument("--batch-size", type=int, default=16)
-    args = parser.parse_args()
+    options = parser(__doc__)
+    options.add_argument("--models", nargs="+", default=["yolov5nu"])
+    options.add_argument("--cores", nargs="+", type=int, default=[0], help="0 for all")
+    options.add_argument("--epochs", type=int, default=3)
+    options.add_argument("--batch-size", type=int, default=16)
+    args, our_options = options.parse_known_args()
+    every_core = sorted(os.sched_getaffinity(0))
 
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        data = shutil.copytree(args.data, folder / "data", copy_function=shutil.copyfile)  # the peer writes into it
-        env = offline_environment(folder)
-        sizes = {"--epochs": args.epochs, "--imgsz": args.imgsz, "--batch-size": args.batch_size}
-        ours = [sys.executable, "-m", "yolo_accel", "train", "--data", data, "--model", args.model, "--weights", "none"]
-        ours += ["--close-mosaic", 0, "--out", folder / "ours", *(part for pair in sizes.items() for part in pair)]
-        peer = [args.peer_python, "-c", PEER, data / "data.yaml", folder / "peer", args.model, *sizes.values()]
-        results = {
-            "yolo-accel": measure(ours, folder / "ours", env),
-            "Ultralytics": measure(peer, folder / "peer", env),
-        }
-
-    for side, (speed, peaks) in results.items():
-        print(f"{side:<12} {speed:7.1f} images/s   peak MB by epoch: {' '.join(f'{peak:.0f}' for peak in peaks)}")
-    (our_speed, our_peaks), (their_speed, their_peaks) = results.values()
-    print(f"{our_speed / their_speed:.2f} times the speed, in {max(our_peaks) / max(their_peaks):.2f} times the memory")
+    print("| Data | Model | Cores | Our images/s | Peer's | Ratio | Our peak MB | Peer's | Our wait for data |")
+    print("|---" * 9 + "|")
+    for data, models, cores in itertools.product(args.data, args.models, args.cores):
+        os.sched_setaffinity(0, every_core[: cores or None])
+        model, _, peers_model = models.partition(":")
+        contest, name = Contest(args, data, model, None), f"{model}-{peers_model}-{cores}"
+        sizes = ["--epochs", args.epochs, "--batch-size", args.batch_size]
+        ours = contest.ours(f"ours-{name}", *sizes, "--close-mosaic", 0, *our_options)
+        peer = contest.peers(f"peer-{name}", peers_model, epochs=args.epochs, batch=args.batch_size, close_mosaic=0)
+        speeds = ours.images_per_s(1), peer.images_per_s(1)
+        spent = {part: sum(epoch["seconds"][part] for epoch in ours.epochs[1:]) for part in ("data", "compute", "sync")}
+        print(
+            f"| {data.name} | {models} | {cores or len(every_core)} | {speeds[0]:.1f} | {speeds[1]:.1f}"
+            f" | {speeds[0] / speeds[1]:.2f} | {ours.peak_mb:,.0f} | {peer.peak_mb:,.0f}"
+            f" | {spent['data'] / sum(spent.values()):.0%} |",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":
