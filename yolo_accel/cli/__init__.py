@@ -7,7 +7,7 @@ import tempfile
 import typer
 
 import yolo_accel
-from yolo_accel.cli import data, doctor, export, models, predict, push, report, status, training, val
+from yolo_accel.cli import data, doctor, export, models, predict, profile, push, report, status, training, val
 from yolo_accel.cli.other_flags import translated
 from yolo_accel.distributed.board import Outcome
 from yolo_accel.distributed.launch import find_launch
@@ -24,7 +24,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for command in (
-    *(training.train, training.resume, status.status, report.report),
+    *(training.train, training.resume, status.status, report.report, profile.profile),
     *(val.val, predict.predict, export.export, push.push),
     *(data.check, data.convert, models.models, doctor.doctor),
 ):

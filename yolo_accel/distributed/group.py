@@ -55,6 +55,9 @@ class Group:
         state = PartialState(cpu=device.type == "cpu")
         assert state.num_processes == self.ranks, f"Accelerate sees {state.num_processes} of {self.ranks} ranks"
 
+    def tick(self) -> None:
+        self.watch.tick()
+
     def sum(self, tensor: Tensor) -> None:
         """In place, and in one piece: DDP's buckets would change the order of addition after a restart."""
         if self.ranks > 1:
@@ -83,3 +86,13 @@ class Group:
         if run := self.watch.run:
             record = torch._C._distributed_c10d._dump_nccl_trace_json()  # type: ignore[attr-defined]
             (run.path / "logs" / f"rank-{self.rank}.nccl.json").write_bytes(record)
+
+
+class Alone(Group):
+    """One process that is part of no run, so that nobody watches it."""
+
+    def __init__(self) -> None:
+        self.rank, self.ranks = 0, 1
+
+    def tick(self) -> None:
+        pass

@@ -9,11 +9,14 @@ from functools import partial
 
 import cv2
 import torch
+from accelerate import Accelerator
+from accelerate.utils import GradScalerKwargs
 from torch import Tensor, nn
 
 from yolo_accel.config import Config
 from yolo_accel.distributed.device import supports
 
+FIRST_LOSS_SCALE = 1024.0  # fp16's; torch's 65536 would spend the first steps overflowing
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # glibc's names
 
 
@@ -48,3 +51,16 @@ def tune(config: Config, device: torch.device) -> None:
         with suppress(AttributeError):
             ctypes.CDLL(None).mallopt(_M_MMAP_MAX, 0)
             ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+
+
+def accelerator(config: Config, device: torch.device) -> Accelerator:
+    return Accelerator(
+        cpu=device.type == "cpu",
+        mixed_precision="no" if config.precision == "fp32" else config.precision,
+        dynamo_backend="no",
+        kwargs_handlers=[GradScalerKwargs(init_scale=FIRST_LOSS_SCALE)],
+    )
+
+
+def described(device: torch.device) -> str:
+    return torch.cuda.get_device_name(device) if device.type == "cuda" else f"CPU, {torch.get_num_threads()} thread(s)"

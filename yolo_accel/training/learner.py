@@ -1,6 +1,7 @@
 """One optimizer step, the same on every rank: accumulate, sum over ranks, update, average. It never waits for a GPU."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, NamedTuple
 
 import torch
@@ -22,6 +23,7 @@ from yolo_accel.training.parameters import FlatParameters, freeze
 
 # The true normaliser is known only after the all-reduce. Until then, this stand-in keeps fp16 gradients in range.
 NORMALISER_PER_IMAGE = 16
+Timer = Callable[[str], AbstractContextManager[object]]
 
 
 class Tail(NamedTuple):
@@ -90,6 +92,15 @@ class Learner:
         is_static = not (self.shares_statistics or config.multi_scale)
         use_graphs = accelerator.device.type == "cuda" and config.cuda_graphs and is_static
         self._accumulate = Replayed(self._forward_backward) if use_graphs else self._forward_backward
+        self.timed: Timer = nullcontext
+
+    @contextmanager
+    def timed_by(self, timer: Timer) -> Iterator[None]:
+        """Run each part of a pass inside `timer(part)`. A replayed graph has no parts, so none is used meanwhile."""
+        usual = self.timed, self._accumulate
+        self.timed, self._accumulate = timer, self._forward_backward
+        yield
+        self.timed, self._accumulate = usual
 
     def accumulate(self, step: int, micro_batches: Iterable[Batch]) -> None:
         self.bucket.zero_()
@@ -97,7 +108,7 @@ class Learner:
         for images, objects in micro_batches:
             if len(images) or self.shares_statistics:
                 self._accumulate(images, *objects)
-            self.group.watch.tick()
+            self.group.tick()
 
     def update(self, step: int, wants_to_stop: bool) -> Tensor:
         """Gives the tail, flat, summed over the ranks."""
@@ -161,15 +172,21 @@ class Learner:
     def _forward_backward(self, images: Tensor, *objects: Tensor) -> None:
         # With no images, shared BatchNorm sends its input's dtype, and the other ranks send float32.
         forward = self.model if len(images) else getattr(self.model, "_original_forward", self.model)
-        output = forward(images)
-        if len(images):
-            terms, normaliser = self.loss(output, self._labels(*objects))
-            self.tail.losses.add_(terms.detach())
-            self.tail.normaliser.add_(normaliser)
-        else:  # the other ranks wait for this one in every shared BatchNorm
-            terms = torch.stack([part.sum() for part in tree_leaves(output) if part.requires_grad])
-        self.accelerator.backward(terms.sum() / self._stand_in)
-        # All at once: left to itself, autograd would add each gradient with a kernel of its own.
+        with self.timed("forward"):
+            output = forward(images)
+        with self.timed("loss"):
+            if len(images):
+                terms, normaliser = self.loss(output, self._labels(*objects))
+                self.tail.losses.add_(terms.detach())
+                self.tail.normaliser.add_(normaliser)
+            else:  # the other ranks wait for this one in every shared BatchNorm
+                terms = torch.stack([part.sum() for part in tree_leaves(output) if part.requires_grad])
+        with self.timed("backward"):
+            self.accelerator.backward(terms.sum() / self._stand_in)
+            self._collect_gradients()
+
+    def _collect_gradients(self) -> None:
+        """All at once: left to itself, autograd would add each gradient with a kernel of its own."""
         pairs = [
             (view, p.grad)
             for view, p in zip(self._gradient_views, self.flat.trained, strict=True)

@@ -22,7 +22,7 @@ from yolo_accel.distributed.watch import Watch
 from yolo_accel.models.graph import parameter_count
 from yolo_accel.runs.claim import Claim
 from yolo_accel.runs.folder import Run
-from yolo_accel.training import preflight, snapshot
+from yolo_accel.training import hardware, preflight, snapshot
 from yolo_accel.training.agreement import agree
 from yolo_accel.training.bad_images import BadImages
 from yolo_accel.training.display import Display
@@ -34,7 +34,6 @@ from yolo_accel.training.saver import Saver
 from yolo_accel.training.tracker import Tracker
 from yolo_accel.training.validator import Validator
 
-FIRST_LOSS_SCALE = 1024.0  # fp16's; torch's 65536 would spend the first steps overflowing
 
 
 @dataclass(frozen=True)
@@ -67,12 +66,7 @@ def set_up(given: Mapping[str, Any], claim: Claim | None, watch: Watch) -> Train
         samples = Samples(data.splits[split], config.imgsz, config.cache, share / agreed.neighbours)
         return Loader(samples, config.workers or 0, watch.reading, BadImages(watch, split))
 
-    accelerator = Accelerator(
-        cpu=device.type == "cpu",
-        mixed_precision="no" if config.precision == "fp32" else config.precision,
-        dynamo_backend="no",
-        kwargs_handlers=[GradScalerKwargs(init_scale=FIRST_LOSS_SCALE)],
-    )
+    accelerator = hardware.accelerator(config, device)
     watch.teardown.append(accelerator.end_training)
     validator = Validator(model, data.splits["val"], loader("val", 0.2), group, device, config.micro_batch)
     learner = Learner(config, model, set(progress.pretrained), schedule, accelerator, group)
@@ -109,8 +103,7 @@ def _settled(job: Job, schedule: Schedule, ranks: int) -> Job:
 def _summary(run: Run, config: Config, data: DetectionData, progress: Progress, learner: Learner) -> str:
     if progress.step:
         return f"Resuming {run.path} from step {progress.step}, in epoch {min(config.epochs, progress.epoch + 1)}."
-    device = learner.accelerator.device
-    where = torch.cuda.get_device_name(device) if device.type == "cuda" else f"CPU, {config.threads} thread(s)"
+    where = hardware.described(learner.accelerator.device)
     return (
         f"Model: {progress.model.architecture.name}, {parameter_count(learner.model):,} parameters\n"
         f"Data: {len(data.splits['train'])} images to train on and {len(data.splits['val'])} to validate,"
