@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from msgspec import Struct
@@ -42,7 +42,9 @@ BLOCKS: dict[str, Callable[..., nn.Module]] = {
 HEADS: dict[str, Callable[..., AnchorFreeHead | AnchorHead]] = {"AnchorFree": AnchorFreeHead, "Anchor": AnchorHead}
 MASKS = 32  # prototypes
 PROBE_SIZE = 128  # also the largest stride
+FINE_STRIDE = 8
 MOST_PARAMETERS = 500_000_000
+Module = TypeVar("Module", bound=nn.Module)
 
 
 class Layer(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -129,12 +131,7 @@ class Detector(nn.Module):
         return self.head([outputs[source] for source in self.sources[len(self.layers)]])
 
     def folded(self) -> "Detector":
-        """A copy for inference, with BatchNorm and parallel branches folded into the convolutions."""
-        model = copy.deepcopy(self).eval().requires_grad_(False)
-        for module in list(model.modules()):
-            if isinstance(module, blocks.Conv | blocks.RepConv):
-                module.fold()
-        return model.to(memory_format=torch.channels_last)
+        return folded(self)
 
     def _inputs(self, index: int, outputs: dict[int, Any]) -> Any:
         inputs = [outputs[source] for source in self.sources[index]]
@@ -164,6 +161,16 @@ class Detector(nn.Module):
         self.head = kind(_channels(maps), strides, len(self.classes), **head.options)
         # The body may go coarser than any map that the head reads.
         self.stride = PROBE_SIZE // min(x.shape[-1] for x in outputs.values() if isinstance(x, Tensor))
+        self.fine_layers = _fine_layers(outputs)
+
+
+def folded(module: Module) -> Module:
+    """A copy for inference, with BatchNorm and parallel branches folded into the convolutions."""
+    module = copy.deepcopy(module).eval().requires_grad_(False)
+    for part in list(module.modules()):
+        if isinstance(part, blocks.Conv | blocks.RepConv):
+            part.fold()
+    return module.to(memory_format=torch.channels_last)
 
 
 def parameter_count(module: nn.Module) -> int:
@@ -178,6 +185,14 @@ def _block(layer: Layer, inputs: Any, room: int) -> nn.Module:
         if layer.block != "Timm" and layer.copies * parameter_count(one()) > room:
             raise ValueError(f"it takes the model past the limit of {MOST_PARAMETERS:,} parameters")
     return one() if layer.copies == 1 else nn.Sequential(*(one() for _ in range(layer.copies)))
+
+
+def _fine_layers(outputs: dict[int, Any]) -> int:
+    """How many come before the first that is coarser than `FINE_STRIDE`: few parameters, and much of a step's time."""
+    coarse = (
+        index for index, x in outputs.items() if not isinstance(x, Tensor) or x.shape[-1] * FINE_STRIDE < PROBE_SIZE
+    )
+    return next(coarse, 0)
 
 
 def _channels(x: Any) -> Any:

@@ -67,9 +67,9 @@ class Learner:
             model = convert_sync_batchnorm(model)
         # With evaluation_mode, Accelerate adds autocast and leaves out the DDP wrapper.
         self.model = accelerator.prepare_model(model.to(memory_format=torch.channels_last), evaluation_mode=True)
+        freeze(self.model, config.freeze or 0, config.freeze_bn)
         if accelerator.device.type == "cpu" and accelerator.mixed_precision == "bf16":
             spare_depthwise_convolutions(self.model)
-        freeze(self.model, config.freeze, config.freeze_bn)
         self.loss = loss_for(self.model, config)
         self._labels: Any = MaskedObjects if model.architecture.task == "segment" else Objects
         self.flat = FlatParameters(self.model, pretrained)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from yolo_accel.models.graph import Detector
+from yolo_accel.models.graph import Detector, folded
 
 ALIGNMENT = 16  # elements; kernels are slower on unaligned weights
 
@@ -31,7 +31,8 @@ def padded(elements: int) -> int:
 
 def freeze(model: Detector, layers: int, statistics: bool) -> None:
     model.train()
-    model.layers[:layers].requires_grad_(False).eval()
+    for layer in model.layers[:layers].requires_grad_(False).eval():
+        layer.forward = folded(layer).forward  # its own tensors stay, for checkpoints
     for module in model.modules():
         if statistics and isinstance(module, _BatchNorm):
             module.eval()

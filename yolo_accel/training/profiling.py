@@ -18,6 +18,7 @@ from yolo_accel.data.loader import Loader
 from yolo_accel.data.order import Order
 from yolo_accel.data.samples import Samples
 from yolo_accel.data.schedule import Schedule
+from yolo_accel.distributed.device import choose_device
 from yolo_accel.distributed.group import Alone
 from yolo_accel.distributed.machine import count_cores
 from yolo_accel.errors import UserError
@@ -44,9 +45,17 @@ class Profile:
 
 
 def profile(run: Run, steps: int, trace: Path | None) -> Profile:
+    stepper = stepper_for(run)
+    stepper.take(WARM_UP_STEPS)
+    batches, precision = stepper.batches, str(stepper.learner.config.precision)
+    timings = stepper.speed(steps), stepper.seconds_by_part(steps), *stepper.traced(trace)
+    return Profile(hardware.described(batches.device), precision, len(batches.slots), *timings)
+
+
+def stepper_for(run: Run) -> "Stepper":
     if (files := read_newest(run.checkpoints, say)) is None:
         raise UserError(f"{run.path} has no checkpoint yet.", "A run saves one before its first step: try again then.")
-    config, device = run.config(), hardware.choose_device()
+    config, device = run.config(), choose_device()
     is_supported = config.precision and hardware.supports(device, config.precision)
     config = replace(
         config,
@@ -63,23 +72,17 @@ def profile(run: Run, steps: int, trace: Path | None) -> Profile:
     snapshot.restore(learner, progress, files)
     loader = Loader(Samples(split, config.imgsz, config.cache), config.workers or 0)
     batches = Batches(schedule, loader, device, 0, config.processes or 1)
-    stepper = Stepper(learner, batches)
-
-    stepper.speed(WARM_UP_STEPS)
-    images_per_s = stepper.speed(steps)
-    parts_s = stepper.seconds_by_part(steps)
-    operators_s, waits = stepper.traced(trace)
-    return Profile(hardware.described(device), config.precision, len(batches.slots), images_per_s, parts_s, operators_s, waits)
+    return Stepper(learner, batches)
 
 
 class Stepper:
     def __init__(self, learner: Learner, batches: Batches) -> None:
-        self.learner, self.on_gpu = learner, batches.device.type == "cuda"
+        self.learner, self.batches, self.on_gpu = learner, batches, batches.device.type == "cuda"
         self._steps = (pair for _ in count() for pair in enumerate(batches.starting_at(0)))  # a short run starts over
 
     def speed(self, steps: int) -> float:
         began = self._now()
-        return self._take(steps) / (self._now() - began)
+        return self.take(steps) / (self._now() - began)
 
     def seconds_by_part(self, steps: int) -> dict[str, float]:
         seconds = dict.fromkeys(("loading", "augmentation", "forward", "loss", "backward", "update"), 0.0)
@@ -91,13 +94,13 @@ class Stepper:
             seconds[part] += (self._now() - began) / steps
 
         with self.learner.timed_by(timed):
-            self._take(steps)
+            self.take(steps)
         return seconds
 
     def traced(self, trace: Path | None) -> tuple[dict[str, float], float | None]:
         """The seconds in each operator, or each kernel of a GPU, and the waits for that GPU."""
         with torch.profiler.profile() as profiler:
-            self._take(TRACED_STEPS)
+            self.take(TRACED_STEPS)
         if trace:
             profiler.export_chrome_trace(str(trace))
         operators: Counter[str] = Counter()
@@ -108,7 +111,7 @@ class Stepper:
         waits = sum(event.name in WAITS for event in profiler.events() or []) / TRACED_STEPS
         return dict(operators.most_common()), waits if self.on_gpu else None
 
-    def _take(self, steps: int) -> int:
+    def take(self, steps: int) -> int:
         """Gives the number of images."""
         timed, images = self.learner.timed, 0
         for _ in range(steps):

@@ -5,9 +5,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import torch
-from accelerate import Accelerator
-from accelerate.utils import GradScalerKwargs
 from msgspec.structs import replace
 
 from yolo_accel.config import Config
@@ -33,7 +30,6 @@ from yolo_accel.training.progress import Progress
 from yolo_accel.training.saver import Saver
 from yolo_accel.training.tracker import Tracker
 from yolo_accel.training.validator import Validator
-
 
 
 @dataclass(frozen=True)
