@@ -11,8 +11,10 @@ from yolo_accel.training.parameters import FlatParameters, padded
 
 SECOND_BETA = 0.99  # runs are short, and 0.999 would remember their first steps to the end
 # Each quintic is the minimax one for the range that the last leaves (Amsel et al., 2025). These three take singular
-# values from 0.012..1.02 to 0.77..1.23, as well as five of Muon's usual one do from 0.002.
+# values from 0.012..1.02 to 0.77..1.23.
 NEWTON_SCHULZ = ((7.866, -21.997, 15.602), (3.495, -2.521, 0.483), (2.532, -1.812, 0.409))
+ROWS_AT_ONCE = 64  # the cost grows with the rows that are made orthogonal to each other
+UPDATE_SIZE = 0.07  # root mean square, in learning rates; Liu et al.'s 0.2 cost 0.015 AP in short fine-tunings
 
 
 def make_optimizer(
@@ -54,7 +56,7 @@ def make_optimizer(
 class Muon(torch.optim.AdamW):
     """Orthogonalised momentum for hidden matrices (Jordan et al., 2024), and AdamW for the rest.
 
-    Updates are scaled to the size of AdamW's (Liu et al., 2025), so one learning rate serves both.
+    Every matrix's update has the same size for each element (Liu et al., 2025), so one learning rate serves both.
     """
 
     def __init__(self, groups: list[dict[str, Any]], betas: tuple[float, float], dtype: torch.dtype) -> None:
@@ -78,8 +80,10 @@ class Muon(torch.optim.AdamW):
         update, start = gradient.lerp_(momentum, beta), 0
         for shape, alike in itertools.groupby(group["matrices"]):
             count, size = len(list(alike)), shape.numel()
-            matrices = update[start : start + count * padded(size)].view(count, -1)[:, :size].view(count, shape[0], -1)
-            torch.mul(orthogonalised(matrices.to(self.dtype)), 0.2 * max(matrices.shape[1:]) ** 0.5, out=matrices)
+            rows = ROWS_AT_ONCE if shape[0] % ROWS_AT_ONCE == 0 else shape[0]
+            matrices = update[start : start + count * padded(size)].view(count, -1)[:, :size]
+            blocks = matrices.view(-1, rows, size // shape[0])  # only a matrix that is not cut up has padding
+            torch.mul(orthogonalised(blocks.to(self.dtype)), UPDATE_SIZE * max(blocks.shape[1:]) ** 0.5, out=blocks)
             start += count * padded(size)
         parameter.addcmul_(update.add_(parameter, alpha=group["weight_decay"]), goes_ahead, value=-group["lr"])
 
