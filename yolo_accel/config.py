@@ -40,14 +40,18 @@ class Config(DataOptions, frozen=True, kw_only=True, forbid_unknown_fields=True)
     weights: Annotated[str | None, _model("A file, a run, a Hub id, or `none`. Default: the published ones.")] = None
     task: Annotated[Task | None, _model("Boxes, or boxes and masks. Default: the model's, or the weights'.")] = None
     imgsz: Annotated[Count, _model("Side of the square input, in pixels: a multiple of the model's stride.")] = 640
-    freeze: Annotated[Whole, _model("Leave this many of the first layers as they are.")] = 0
+    freeze: Annotated[
+        Whole | None, _model("Leave this many of the first layers as they are. Default: some, in a short fine-tuning.")
+    ] = None
     freeze_bn: Annotated[bool, _model("Keep every BatchNorm's statistics as they are.")] = False
 
     out: Annotated[str | None, _run("The run's folder. Default: a new numbered one under runs/.")] = None
     number_out: Annotated[bool, _run("If --out is taken, add a number to its name.")] = False
     epochs: Annotated[Count, _run("Passes over the training images.")] = 50
     seed: Annotated[Whole, _run("Decides the first weights, the order of samples and the augmentation.")] = 0
-    val_every: Annotated[Whole, _run("Validate every so many epochs, and after the last; 0 for only then.")] = 1
+    val_every: Annotated[
+        Whole | None, _run("Validate every so many epochs, and after the last; 0 for only then. Default: by its cost.")
+    ] = None
     patience: Annotated[Whole, _run("Stop after this many epochs without a better AP; 0 for never.")] = 0
     save_every_steps: Annotated[Whole | None, _run("Save by steps; 0 for only at the end. Default: by time.")] = None
     keep_every: Annotated[Whole, _run("Also keep the weights of every so many epochs; 0 for none.")] = 0

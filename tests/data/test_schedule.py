@@ -3,7 +3,7 @@ import pytest
 from yolo_accel.config import Config
 from yolo_accel.data.order import Order
 from yolo_accel.data.schedule import Schedule
-from yolo_accel.defaults import with_defaults
+from yolo_accel.defaults import Facts, with_defaults
 
 
 def schedule(**options):
@@ -27,6 +27,10 @@ def test_multi_scale_keeps_to_the_stride():
 
 
 def test_defaults_fill_only_what_was_left_out_and_the_rate_follows_the_batch():
-    small, large = (with_defaults(Config(batch_size=size, close_mosaic=0), images=1000, gpus=1) for size in (8, 32))
+    small, large = (
+        with_defaults(Config(batch_size=size, close_mosaic=0), Facts(1000, 100, gpus=1)) for size in (8, 32)
+    )
     assert (small.close_mosaic, large.lr / small.lr) == (0, pytest.approx(2))
-    assert [with_defaults(Config(), images, gpus).batch_size for images, gpus in [(200, 1), (118_000, 8)]] == [16, 256]
+    assert [
+        with_defaults(Config(), Facts(images, 50, gpus)).batch_size for images, gpus in [(200, 1), (118_000, 8)]
+    ] == [16, 256]

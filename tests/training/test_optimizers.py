@@ -7,7 +7,7 @@ import torch
 
 from tests.harness.tiny import tiny_model
 from yolo_accel.config import Config
-from yolo_accel.training.optimizers import SECOND_BETA, make_optimizer, orthogonalised
+from yolo_accel.training.optimizers import SECOND_BETA, UPDATE_SIZE, make_optimizer, orthogonalised
 from yolo_accel.training.parameters import FlatParameters, freeze
 
 LR, DECAY = 0.01, 0.1
@@ -54,7 +54,7 @@ def test_muon_moves_each_hidden_matrix_along_its_orthogonalised_gradient():
         if name in hidden:
             left, _, right = torch.linalg.svd(given[name].flatten(1), full_matrices=False)
             assert torch.cosine_similarity(update.flatten(), (left @ right).flatten(), 0) > 0.97
-            assert 0.14 < update.square().mean().sqrt() < 0.24
+            assert 0.77 < update.square().mean().sqrt() / UPDATE_SIZE < 1.2
         else:
             torch.testing.assert_close(update, given[name].sign(), atol=1e-2, rtol=0)
 
@@ -89,6 +89,14 @@ def test_frozen_layers_keep_their_weights_and_statistics():
     optimizer.step()
     unchanged = {name for name, tensor in flat.named(flat.values).items() if torch.equal(tensor, before[name])}
     assert unchanged == {name for name in before if name.startswith(("layers.0.", "layers.1."))}
+
+
+def test_frozen_layers_compute_what_they_did_before_they_were_folded():
+    model, images = tiny_model(), torch.rand(2, 3, 64, 64)
+    model(images)  # statistics that are not the identity's
+    expected = model.eval()(images)
+    freeze(model, layers=3, statistics=True)
+    torch.testing.assert_close(model(images), expected)
 
 
 def test_shared_batchnorm_still_trains_once_it_is_flat():

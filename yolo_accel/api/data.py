@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from yolo_accel.errors import UserError
-from yolo_accel.runs.claim import OWN_DATA, Claim
-from yolo_accel.runs.folder import Run
+from yolo_accel.runs.claim import Claim
+from yolo_accel.runs.folder import OWN_DATA, Run
 
 if TYPE_CHECKING:
     from datasets import DatasetDict

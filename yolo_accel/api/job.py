@@ -22,8 +22,8 @@ from yolo_accel.distributed.board import Ending
 from yolo_accel.distributed.launch import environment_for_own_ranks, new_launch
 from yolo_accel.distributed.supervisor import UNEXPLAINED, Supervisor
 from yolo_accel.errors import UserError
-from yolo_accel.runs.claim import OWN_DATA, AlreadyFinished
-from yolo_accel.runs.folder import Run
+from yolo_accel.runs.claim import AlreadyFinished
+from yolo_accel.runs.folder import OWN_DATA, Run
 from yolo_accel.runs.status import Incident
 
 if TYPE_CHECKING:

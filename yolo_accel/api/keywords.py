@@ -12,8 +12,8 @@ class ResumeOptions(TypedDict, total=False):
     """Where shrunk images are kept."""
     epochs: int
     """Passes over the training images."""
-    val_every: int
-    """Validate every so many epochs, and after the last; 0 for only then."""
+    val_every: int | None
+    """Validate every so many epochs, and after the last; 0 for only then. Default: by its cost."""
     patience: int
     """Stop after this many epochs without a better AP; 0 for never."""
     save_every_steps: int | None
@@ -77,8 +77,8 @@ class FitOptions(ResumeOptions, total=False):
     """Boxes, or boxes and masks. Default: the model's, or the weights'."""
     imgsz: int
     """Side of the square input, in pixels: a multiple of the model's stride."""
-    freeze: int
-    """Leave this many of the first layers as they are."""
+    freeze: int | None
+    """Leave this many of the first layers as they are. Default: some, in a short fine-tuning."""
     freeze_bn: bool
     """Keep every BatchNorm's statistics as they are."""
     out: PathLike | None

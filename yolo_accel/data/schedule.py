@@ -45,4 +45,5 @@ class Schedule:
 
     def validates(self, epoch: int) -> bool:
         """After this epoch, counted from 1."""
-        return epoch == self.config.epochs or (self.config.val_every > 0 and epoch % self.config.val_every == 0)
+        every = self.config.val_every or self.config.epochs
+        return epoch == self.config.epochs or epoch % every == 0

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
-from msgspec.structs import asdict, replace
+from msgspec.structs import asdict
 
 from yolo_accel.config import Config, validated
 from yolo_accel.errors import UserError
@@ -22,7 +22,6 @@ CHANGEABLE = LOCAL | {
     *("number_out", "passes"),
     *("processes", "micro_batch", "precision", "cuda_graphs", "deterministic", "stall_timeout", "max_restarts"),
 }
-OWN_DATA = "data.arrow"  # in the run's folder: its copy of a data set that was given as a Python object
 
 
 class AlreadyFinished(Exception):
@@ -113,17 +112,9 @@ def _continued(run: Run, given: Mapping[str, Any]) -> Config:
     config = validated(asdict(recorded) | {key: value for key, value in asked.items() if key in CHANGEABLE})
     if status.state == "finished" and config.epochs <= recorded.epochs:
         raise AlreadyFinished(run, recorded.epochs)
-    return config if "data" in asked else replace(config, data=_data_now(run, str(config.data)))
-
-
-def _data_now(run: Run, recorded: str) -> str:
-    """A run's own copy moves with it, and another run's may have taken its old place."""
-    is_gone = Path(recorded).is_absolute() and not Path(recorded).exists()
-    if (is_gone or Path(recorded).name == OWN_DATA) and (run.path / OWN_DATA).exists():
-        return str(run.path / OWN_DATA)
-    if is_gone:
-        raise UserError(f"The run's data is no longer at {recorded}.", "Say where it is now, with --data DATA.")
-    return recorded
+    if "data" not in asked and (data := Path(str(config.data))).is_absolute() and not data.exists():
+        raise UserError(f"The run's data is no longer at {data}.", "Say where it is now, with --data DATA.")
+    return config
 
 
 def _same(key: str, recorded: Any, asked: Any) -> bool:

@@ -18,6 +18,7 @@ from yolo_accel.runs.lease import Lease
 from yolo_accel.runs.status import Status
 from yolo_accel.terminal import plain
 
+OWN_DATA = "data.arrow"  # the run's copy of a data set that was given as a Python object
 ENTRIES = (
     *("config.yaml", "status.json", "metrics.jsonl", "data.manifest", "checkpoints", "weights"),
     *("report.html", "report-data"),
@@ -68,7 +69,12 @@ class Run:
         return f"yolo-accel resume {shlex.quote(str(self.path))}"
 
     def config(self) -> Config:
-        return validated(read_recipe(self.path / "config.yaml"))
+        """A run's own copy of its data moves with it, and another run's may have taken the old place."""
+        settings, own = read_recipe(self.path / "config.yaml"), self.path / OWN_DATA
+        data = Path(settings.get("data") or "")
+        if own.exists() and (data.name == OWN_DATA or (data.is_absolute() and not data.exists())):
+            settings["data"] = str(own)
+        return validated(settings)
 
     def write_config(self, config: Config) -> None:
         write_whole(self.path / "config.yaml", as_recipe(config).encode(), durable=True)

@@ -19,7 +19,7 @@ from yolo_accel.data.masks import require_masks
 from yolo_accel.data.order import Order
 from yolo_accel.data.schedule import Schedule
 from yolo_accel.data.schema import flat, object_counts
-from yolo_accel.defaults import with_defaults
+from yolo_accel.defaults import Facts, with_defaults
 from yolo_accel.distributed.board import Job
 from yolo_accel.distributed.device import choose_device
 from yolo_accel.distributed.group import Group
@@ -32,6 +32,7 @@ from yolo_accel.runs.checkpoints import Files, read_newest
 from yolo_accel.runs.claim import LOCAL, Claim
 from yolo_accel.runs.folder import Run
 from yolo_accel.training import hardware, preflight, snapshot
+from yolo_accel.training.parameters import freezable_layers
 from yolo_accel.training.progress import Progress
 
 
@@ -78,7 +79,9 @@ def agree(given: Mapping[str, Any], claim: Claim | None, watch: Watch) -> Agreem
     if is_first_start:
         files = group.from_first(_start(config, data, watch) if group.rank == 0 else {})
     progress, model = snapshot.progress_and_model(files)
-    config = with_defaults(config, len(data.splits["train"]), gpus=group.ranks * (device.type == "cuda"))
+    images, gpus = len(data.splits["train"]), group.ranks * (device.type == "cuda")
+    facts = Facts(images, len(data.splits["val"]), gpus, freezable_layers(model, progress.pretrained))
+    config = with_defaults(config, facts)
     config = replace(
         config,
         data=data.source,
@@ -87,7 +90,7 @@ def agree(given: Mapping[str, Any], claim: Claim | None, watch: Watch) -> Agreem
         precision=preflight.choose_precision(config, given, group, device),
     )
     assert config.batch_size is not None
-    schedule = Schedule(config, Order(len(data.splits["train"]), config.batch_size, config.seed), model.stride)
+    schedule = Schedule(config, Order(images, config.batch_size, config.seed), model.stride)
     if progress.step > schedule.total_steps:
         raise UserError(
             f"The run is already past epoch {config.epochs}.", f"Give --epochs {progress.epoch + 1} or more."

@@ -29,6 +29,12 @@ def padded(elements: int) -> int:
     return -(-elements // ALIGNMENT) * ALIGNMENT
 
 
+def freezable_layers(model: Detector, pretrained: Collection[str]) -> int:
+    """The fine layers, if the whole body starts trained. Under a new neck they have to adapt too."""
+    body = {name for name, _ in model.layers.named_parameters(prefix="layers")}
+    return model.fine_layers if body <= set(pretrained) else 0
+
+
 def freeze(model: Detector, layers: int, statistics: bool) -> None:
     model.train()
     for layer in model.layers[:layers].requires_grad_(False).eval():

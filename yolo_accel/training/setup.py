@@ -99,9 +99,10 @@ def _settled(job: Job, schedule: Schedule, ranks: int) -> Job:
 def _summary(run: Run, config: Config, data: DetectionData, progress: Progress, learner: Learner) -> str:
     if progress.step:
         return f"Resuming {run.path} from step {progress.step}, in epoch {min(config.epochs, progress.epoch + 1)}."
+    frozen = f"; the first {config.freeze} layers are frozen (--freeze 0 trains them)" if config.freeze else ""
     where = hardware.described(learner.accelerator.device)
     return (
-        f"Model: {progress.model.architecture.name}, {parameter_count(learner.model):,} parameters\n"
+        f"Model: {progress.model.architecture.name}, {parameter_count(learner.model):,} parameters{frozen}\n"
         f"Data: {len(data.splits['train'])} images to train on and {len(data.splits['val'])} to validate,"
         f" {len(data.classes)} class(es)\n"
         f"Training: {config.epochs} epochs at {config.imgsz} px, batch {config.batch_size}, {config.optimizer},"
