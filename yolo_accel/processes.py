@@ -1,6 +1,7 @@
 """A process, told apart from a later one with the same id."""
 
 import sys
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -39,6 +40,10 @@ class ProcessId(Struct, frozen=True):
 def kill_tree(pid: int) -> None:
     with suppress(psutil.Error):
         root = psutil.Process(pid)
-        for process in [*root.children(recursive=True), root]:
-            with suppress(psutil.Error):
-                process.kill()
+        kill_all([*root.children(recursive=True), root])
+
+
+def kill_all(processes: Iterable[psutil.Process]) -> None:
+    for process in processes:
+        with suppress(psutil.Error):
+            process.kill()

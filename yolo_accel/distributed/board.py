@@ -83,6 +83,11 @@ class Ending(Struct, frozen=True):
     state: State  # "running" if a restart is to follow
     exit_code: int
 
+    @property
+    def is_orderly(self) -> bool:
+        """Whether the ranks have saved, and are leaving by themselves."""
+        return self.state in ("finished", "interrupted")
+
 
 class Notes:
     def __init__(self, root: Path, name: str = "") -> None:

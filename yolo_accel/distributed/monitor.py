@@ -10,7 +10,6 @@ from contextlib import suppress
 from pathlib import Path
 
 import msgspec
-import psutil
 
 from yolo_accel.config import Config
 from yolo_accel.distributed import diagnosis
@@ -23,6 +22,7 @@ from yolo_accel.distributed.observer import Observer, View
 from yolo_accel.distributed.recorder import Recorder
 from yolo_accel.distributed.restarts import History, decide
 from yolo_accel.distributed.watch import TEARDOWN, is_overdue, stop_signals
+from yolo_accel.processes import kill_all
 from yolo_accel.runs.status import Incident
 from yolo_accel.terminal import duration, say
 
@@ -52,9 +52,7 @@ class Monitor:
             self.see_out(ending)
         for observer in self.observers:
             observer.kill()
-        for process in leftovers:
-            with suppress(psutil.Error):
-                process.kill()
+        kill_all(leftovers)
         self.tidy_up(ending)
 
     def watch(self) -> Finding | None:
@@ -64,7 +62,7 @@ class Monitor:
             launcher_is_gone = self.launch.kind != "manual" and not self.launch.launcher.find()
             self.look()
             impatient = self.signals_to_launcher().count(signal.SIGINT) > 1
-            has_own_cause = any(view.outcome or view.died_of not in ("", "SIGKILL") for view in self.views)
+            has_own_cause = any(view.outcome or view.has_crashed or view.died_of == "OOM" for view in self.views)
             if launcher_is_gone and not has_own_cause:
                 return None
             if self.recorder and self.recorder.lost_the_lease:
@@ -203,8 +201,8 @@ class Monitor:
 
     def see_out(self, ending: Ending) -> None:
         """Give the ranks a moment to leave by themselves, and keep what they have left."""
-        ended_well = ending.state in ("finished", "interrupted")
-        since, moment = time.monotonic(), TEARDOWN + 1 if ended_well and any(view.outcome for view in self.views) else 1
+        are_leaving = ending.is_orderly and any(view.outcome for view in self.views)
+        since, moment = time.monotonic(), TEARDOWN + 1 if are_leaving else 1
         while not is_overdue(self.board.attempt, since, moment) and any(
             observer.process() for observer in self.observers
         ):
@@ -212,7 +210,7 @@ class Monitor:
         self.look()
         for observer in self.observers:
             view = self.views[observer.rank]
-            if ended_well and view.died_of not in ("", "SIGKILL", "OOM"):
+            if ending.is_orderly and view.has_crashed:
                 self.report(diagnosis.of_late_death(view).incident)
             if self.recorder and (stacks := observer.stacks()):
                 self.recorder.log(observer.rank, f"Stacks of all threads:\n{stacks}")

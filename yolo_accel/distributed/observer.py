@@ -49,6 +49,11 @@ class View(msgspec.Struct):
     died_of: str = ""  # a signal's name, or "OOM"
     reachable: bool = True
 
+    @property
+    def has_crashed(self) -> bool:
+        """As opposed to living, or having been killed."""
+        return self.died_of not in ("", "SIGKILL", "OOM")
+
 
 class Observer:
     def __init__(self, board: Board, rank: int) -> None:

@@ -11,6 +11,7 @@ import threading
 import time
 from collections.abc import Mapping
 from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -22,6 +23,7 @@ from yolo_accel.distributed.launch import SUPERVISOR_VARIABLE, Launch, new_launc
 from yolo_accel.distributed.machine import count_gpus, select_devices
 from yolo_accel.distributed.watch import TEARDOWN, is_overdue, stop_signals
 from yolo_accel.processes import kill_tree
+from yolo_accel.report.upkeep import Upkeep
 from yolo_accel.runs.claim import claim_run
 from yolo_accel.terminal import say
 
@@ -141,7 +143,8 @@ class Supervisor:
                 return Ending("running", 1)
         ending, run = Ending("interrupted", 128 + self.asked[0]) if self.asked else Ending("failed", 1), self.claim.run
         with suppress(OSError):
-            run.write_status(msgspec.structs.replace(run.status(), state=ending.state))
+            run.write_status(status := msgspec.structs.replace(run.status(), state=ending.state))
+            Upkeep(run, partial(run.log, 0)).complete(status, ending.state)
         say(f"To go on: {run.resume_command}", output)
         return ending
 

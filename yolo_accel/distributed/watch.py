@@ -143,7 +143,7 @@ class Watch:
                 say(f"The watchdog has not answered. This rank's outcome: {outcome.kind}. {outcome.message}")
                 os._exit(outcome.kind != "finished")
             time.sleep(0.02)
-        if ending.state in ("finished", "interrupted"):
+        if ending.is_orderly:
             self._stops_before_teardown = self._stops()
             self.enter("shutdown")
             for close in self.teardown:
@@ -203,7 +203,7 @@ class Watch:
                 os._exit(1)
             if self._monitor and (self._monitor.poll() or 0) < 0:
                 self._monitor = self._start_monitor()
-        if ending.state in ("finished", "interrupted"):
+        if ending.is_orderly:
             time.sleep(BEAT)  # a rank that has left the last collective is about to conclude
             since = time.monotonic()
             while self._concluded and not is_overdue(self.board.attempt, since, TEARDOWN):
