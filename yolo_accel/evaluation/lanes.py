@@ -4,6 +4,7 @@ Cores that split each small convolution wait for one another, and all but one id
 drawing. Cores that take a batch each never wait.
 """
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice
 
@@ -17,7 +18,8 @@ MOST_LANES = 8  # each holds a batch, and all share Python's lock
 def in_lanes(work: Callable[[Job], Result], jobs: Iterable[Job]) -> Iterator[Result]:
     """`map(work, jobs)`, several at a time."""
     threads, jobs = torch.get_num_threads(), iter(jobs)
-    first = list(islice(jobs, threads // -(-threads // MOST_LANES)))
+    fewest_each = math.ceil(threads / MOST_LANES)
+    first = list(islice(jobs, threads // fewest_each))
     if (lanes := len(first)) < 2:
         yield from map(work, chain(first, jobs))
         return
@@ -27,8 +29,7 @@ def in_lanes(work: Callable[[Job], Result], jobs: Iterable[Job]) -> Iterator[Res
             torch.set_num_threads(threads // lanes)
         return work(job)
 
-    jobs, first = chain(first, jobs), []
     try:
-        yield from ahead(in_lane, jobs, lanes)
+        yield from ahead(in_lane, chain(first, jobs), lanes)
     finally:
         torch.set_num_threads(threads)  # a new thread starts with the count that was set last

@@ -1,9 +1,10 @@
 """A model that is ready to detect. Validation, prediction and exported files all go from pixels to objects here."""
 
-import threading
+from concurrent.futures import ThreadPoolExecutor
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import nullcontext
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,8 @@ from yolo_accel.evaluation.suppression import Selection, suppress_overlaps
 from yolo_accel.models.graph import Detector
 
 PIXELS_AT_ONCE = {"cpu": 8 * 320**2, "cuda": 16 * 640**2}
+# A GPU may have room for one batch only, and cuDNN plans each shape anew for each thread that uses it.
+_GPU_THREAD = ThreadPoolExecutor(1, "gpu")
 
 
 class Seen(NamedTuple):
@@ -76,18 +79,22 @@ class Network(ABC):
     @torch.inference_mode()
     def detect(self, canvases: Canvases, sizes: Sequence[tuple[int, int]], selection: Selection) -> list[Seen]:
         """`sizes` has each original's width and height."""
-        images = torch.from_numpy(canvases.pixels).to(self.device).permute(0, 3, 1, 2).float().div_(255)
-        boxes, scores, *mask_parts = self.outputs(images)
+        forward = partial(self._forward, canvases.pixels)
+        boxes, scores, *mask_parts = forward() if self.device.type == "cpu" else _GPU_THREAD.submit(forward).result()
         seen = []
         for at, kept in enumerate(suppress_overlaps(boxes, scores, selection)):
             placement, masks = canvases.placements[at], None
             boxes_xyxy, (classes, cells) = in_original(kept[:, :4], placement, sizes[at]), kept[:, 5:].T.astype(int)
             if mask_parts:
                 coefficients, prototypes = mask_parts[0][at, cells], mask_parts[1][at].permute(1, 2, 0)
-                span = placement * len(prototypes) / images.shape[2]
+                span = placement * len(prototypes) / canvases.pixels.shape[1]
                 masks = blended(prototypes.cpu().numpy(), coefficients.cpu().numpy(), boxes_xyxy, span, sizes[at])
             seen.append(Seen(boxes_xyxy, kept[:, 4], classes, masks))
         return seen
+
+    @torch.inference_mode()
+    def _forward(self, pixels: np.ndarray) -> Sequence[Tensor]:
+        return self.outputs(torch.from_numpy(pixels).to(self.device).permute(0, 3, 1, 2).float().div_(255))
 
 
 class TorchNetwork(Network):
@@ -97,12 +104,10 @@ class TorchNetwork(Network):
         self.device, self.dtype, self.decoded = device, dtype, Decoded(model).to(device)
         if device.type == "cpu":
             fuse_convolutions(self.decoded.model, dtype)
-        # A GPU gains nothing from two batches at once, and might not have room for them.
-        self._turn = nullcontext() if device.type == "cpu" else threading.Lock()
 
     def outputs(self, images: Tensor) -> Sequence[Tensor]:
         reduced = nullcontext() if self.dtype == torch.float32 else torch.autocast(self.device.type, self.dtype)
-        with self._turn, reduced:
+        with reduced:
             return self.decoded(images)
 
 

@@ -25,6 +25,7 @@ from yolo_accel.inference.sources import RESULTS_MARK, File
 from yolo_accel.inference.video import VideoWriter
 
 INDEX, DRAWN, LABELS = "predictions.json", "drawn", "labels"
+RUNS = Path("runs")
 JPEG_QUALITY = 90
 _LONGEST_JPEG_SIDE = 65_500
 _INDEX_START = '{"written_by": "yolo-accel predict",\n'
@@ -49,13 +50,15 @@ class _Done(NamedTuple):
 class Folder:
     def __init__(self, path: Path | None, files: Sequence[File], draws: bool, labels: bool, overwrite: bool) -> None:
         """Refuses a folder that is taken, and writes nothing yet. With no `path`, it will be a new one under runs/."""
-        self.path, self.overwrite = path or _next_numbered(), overwrite
+        self.path, self.is_numbered, self.overwrite = path or RUNS, path is None, overwrite
         self.files = list({os.path.abspath(file.path): file for file in files}.values())  # noqa: PTH100
         self.names = _output_names(self.files)
         self.parts = [INDEX, *[DRAWN] * draws, *[LABELS] * labels]
-        with self._writing():
-            self.earlier = [part for name in (DRAWN, LABELS, INDEX) if _is_ours(part := self.path / name)]
-            self._require_free()
+        self.earlier: list[Path] = []
+        if path:
+            with self._writing():
+                self.earlier = [part for name in (DRAWN, LABELS, INDEX) if _is_ours(part := path / name)]
+                self._require_free()
 
     def fill(self, predictor: Predictor, selection: Selection, tell: Callable[[Result | Unreadable], None]) -> Tally:
         """However it ends, the index is whole JSON that lists what was done."""
@@ -137,6 +140,8 @@ class Folder:
         for part in self.earlier:
             shutil.rmtree(part) if part.is_dir() else part.unlink()
         self.path.mkdir(parents=True, exist_ok=True)
+        if self.is_numbered:
+            self.path = _new_numbered()
         # A name that is not UTF-8 goes in as JSON's escapes, which Python reads back to the same name.
         index = (self.path / INDEX).open("x", encoding="utf-8", errors="backslashreplace")
         for name in self.parts[1:]:
@@ -186,8 +191,12 @@ def _is_ours(part: Path) -> bool:
     return (part / RESULTS_MARK).exists()
 
 
-def _next_numbered() -> Path:
-    return next(path for number in itertools.count(1) if not (path := Path(f"runs/predict{number}")).exists())
+def _new_numbered() -> Path:
+    for number in itertools.count(1):
+        with suppress(FileExistsError):
+            (path := RUNS / f"predict{number}").mkdir()
+            break
+    return path
 
 
 def _json(value: Any) -> str:

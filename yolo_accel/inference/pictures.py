@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -9,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from yolo_accel.data import limits
 from yolo_accel.data.images import UnreadableImage, declared_size, decode, read_bytes, resized, scaled_size
 from yolo_accel.errors import UserError
 from yolo_accel.inference.arrays import InMemory, as_rgb
@@ -16,7 +18,7 @@ from yolo_accel.inference.sources import File, find_files
 from yolo_accel.inference.video import read_frame, read_frames
 
 Source = str | os.PathLike[str] | InMemory
-BYTES_IN_A_BATCH = 64 * 2**20  # of images that are already decoded, such as 4K frames
+BYTES_IN_A_BATCH = 64 * limits.MIB  # of images that are already decoded, such as 4K frames
 
 
 class Picture(NamedTuple):
@@ -33,7 +35,7 @@ class Picture(NamedTuple):
             size = self.pixels.shape[1], self.pixels.shape[0]
             return resized(self.pixels, scaled_size(size, side)), size
         assert self.file
-        content, name = read_bytes(self.file.path), str(self.file.path)
+        content, name = _content(self.file.path), str(self.file.path)
         return decode(content, name, side), declared_size(content, name)
 
     def original(self, keep_frames: bool) -> Callable[[], np.ndarray]:
@@ -82,4 +84,11 @@ def _frames(file: File) -> Iterator[Picture]:
 
 
 def _decoded(path: Path) -> np.ndarray:
-    return decode(read_bytes(path), str(path))
+    return decode(_content(path), str(path))
+
+
+def _content(path: Path) -> bytes:
+    with suppress(OSError):  # reading will name the cause
+        if path.stat().st_size > limits.IMAGE_BYTES:
+            raise UnreadableImage(str(path), f"over the limit of {limits.IMAGE_BYTES // limits.MIB:,} MiB for an image")
+    return read_bytes(path)

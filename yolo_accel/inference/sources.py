@@ -11,7 +11,10 @@ from typing import NamedTuple
 from yolo_accel.data import images
 from yolo_accel.errors import UserError
 
-VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".wmv", ".flv", ".mts", ".gif")
+VIDEO_SUFFIXES = (
+    *(".mp4", ".m4v", ".mov", ".3gp", ".avi", ".mkv", ".webm", ".ogv", ".wmv", ".asf", ".flv", ".gif"),
+    *(".mpg", ".mpeg", ".mts", ".m2ts"),
+)
 # Photos that cannot be decoded are taken too, so that they are named and not passed over in silence.
 _SUFFIXES = (*images.SUFFIXES, *VIDEO_SUFFIXES, ".heic", ".heif", ".avif", ".jxl", ".jp2", ".dng")
 RESULTS_MARK = ".yolo-accel-predictions"  # in each folder that `predict` fills
@@ -24,7 +27,7 @@ class File(NamedTuple):
 
     @property
     def is_video(self) -> bool:
-        return self.path.suffix.lower() in VIDEO_SUFFIXES
+        return self.path.suffix.lower() in (*VIDEO_SUFFIXES, ".ts")  # never looked for: most are TypeScript
 
 
 def find_files(source: str | os.PathLike[str]) -> list[File]:
@@ -40,11 +43,11 @@ def find_files(source: str | os.PathLike[str]) -> list[File]:
     elif os.path.lexists(path):
         return [File(path, path.parent, is_named=True)]
     else:
-        matches = sorted(map(Path, glob.glob(str(path), recursive=True)))
+        root = next(parent for parent in path.parents if os.path.isdir(parent))
+        matches = sorted(root / name for name in glob.glob(str(path.relative_to(root)), root_dir=root, recursive=True))
         if not matches:
             what = "Nothing matches" if set(text) & set("*?[") else "There is no file or folder"
             raise UserError(f"{what} {text}.", "Check the path.")
-        root = next(parent for parent in path.parents if parent.is_dir())
         found = [File(file, root) for file in dict.fromkeys(_matched(matches, root))]
     if not found:
         raise UserError(f"{text} holds no images or videos.", "JPEG, PNG, WebP, BMP, TIFF and common videos are read.")

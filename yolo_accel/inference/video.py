@@ -3,7 +3,7 @@
 import itertools
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import cv2
@@ -48,6 +48,7 @@ class VideoWriter:
     def __init__(self, path: Path, source: Path, width: int, height: int) -> None:
         with _opened(source) as capture:
             rate = _rate(capture)
+        self.path, self.frames = path, 0
         self.size = width + width % 2, height + height % 2  # colour is stored for pairs of pixels
         with _quietly():
             self.writer = cv2.VideoWriter(
@@ -58,9 +59,15 @@ class VideoWriter:
 
     def write(self, bgr: np.ndarray) -> None:
         self.writer.write(bgr if bgr.shape[1::-1] == self.size else cv2.resize(bgr, self.size))
+        self.frames += 1
 
     def close(self) -> None:
+        """OpenCV does not tell of a write that failed, so the file is asked."""
         self.writer.release()
+        with suppress(UnreadableImage), _opened(self.path) as capture:
+            if capture.get(cv2.CAP_PROP_FRAME_COUNT) >= self.frames:
+                return
+        raise UserError(f"{self.path} could not be written in full.", "Check that the disk has room.")
 
 
 @contextmanager
