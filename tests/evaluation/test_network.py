@@ -6,6 +6,7 @@ from torchvision.ops import batched_nms
 from tests.models.files import trained_looking
 from yolo_accel.evaluation.network import TorchNetwork, decoded_outputs
 from yolo_accel.evaluation.suppression import Selection, suppress_overlaps
+from yolo_accel.models.backbone import TimmBackbone
 from yolo_accel.models.catalogue import find_architecture
 from yolo_accel.models.graph import Detector
 
@@ -37,3 +38,14 @@ def test_a_prepared_network_computes_what_its_model_does(name):
         expected = decoded_outputs(model, images)
         for ours, theirs in zip(TorchNetwork(model, CPU).outputs(images), expected, strict=True):
             np.testing.assert_allclose(ours, theirs, atol=1e-3 * theirs.abs().max().item())
+
+
+@pytest.mark.parametrize(
+    ("name", "all_fold"), [("test_resnet", True), ("test_efficientnet", True), ("resnetv2_18", False)]
+)
+def test_a_timm_backbones_batchnorm_is_folded_where_that_changes_nothing(name, all_fold):
+    backbone, images = trained_looking(TimmBackbone(3, name)), torch.rand(2, 3, 64, 96)
+    expected = backbone(images)
+    backbone.fold()
+    assert all_fold == (not any(isinstance(module, torch.nn.BatchNorm2d) for module in backbone.modules()))
+    assert all((new - old).norm() < 1e-4 * old.norm() for new, old in zip(backbone(images), expected, strict=True))

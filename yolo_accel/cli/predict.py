@@ -1,5 +1,6 @@
 """`predict`."""
 
+import gc
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -43,11 +44,14 @@ def predict(
 
     files = [file for source in sources for file in find_files(source)]  # a wrong path is told before torch loads
 
+    gc.disable()  # importing torch makes many objects, which each collection and the exit would walk through
     from yolo_accel.evaluation.suppression import Selection
     from yolo_accel.inference.folder import Folder
     from yolo_accel.inference.networks import use_every_core
     from yolo_accel.inference.predictor import Unreadable, load
 
+    gc.freeze()
+    gc.enable()
     use_every_core()
     folder = Folder(out, files, draw, labels, overwrite)
     predictor = load(model, precision=precision, imgsz=imgsz, batch_size=batch_size)

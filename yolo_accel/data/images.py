@@ -60,10 +60,8 @@ def read_bytes(path: str | Path) -> bytes:
 def decode(content: bytes, name: str, long_side: int | None = None) -> np.ndarray:
     """Upright uint8 RGB [height, width, 3], scaled to `long_side` if that is given."""
     header = _header(content, name)
-    shrink = max(header.size) / long_side if long_side else 1
-    flag = cv2.IMREAD_COLOR
-    if content.startswith(_JPEG_START):
-        flag = next((reduced for factor, reduced in _REDUCED.items() if factor <= shrink), flag)
+    long_side = long_side or max(header.size)
+    flag = _REDUCED.get(reduction(content, header.size, long_side), cv2.IMREAD_COLOR)
     pixels = None
     with suppress(cv2.error):
         pixels = cv2.imdecode(np.frombuffer(content, np.uint8), flag | cv2.IMREAD_IGNORE_ORIENTATION)
@@ -73,8 +71,14 @@ def decode(content: bytes, name: str, long_side: int | None = None) -> np.ndarra
         pixels = cv2.transpose(pixels)
     if header.orientation in _FLIPS:
         pixels = cv2.flip(pixels, _FLIPS[header.orientation])
-    pixels = resized(pixels, scaled_size(header.size, long_side or max(header.size)))
+    pixels = resized(pixels, scaled_size(header.size, long_side))
     return cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB, dst=pixels)
+
+
+def reduction(content: bytes, size: tuple[int, int], long_side: int) -> int:
+    """A JPEG can be decoded at a half, a quarter or an eighth of its size, for less work."""
+    factors = _REDUCED if content.startswith(_JPEG_START) else {}
+    return next((factor for factor in factors if factor * long_side <= max(size)), 1)
 
 
 def scaled_size(size: tuple[int, int], long_side: int) -> tuple[int, int]:

@@ -1,8 +1,8 @@
 """A model that is ready to detect. Validation, prediction and exported files all go from pixels to objects here."""
 
-from concurrent.futures import ThreadPoolExecutor
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from functools import partial
 from typing import NamedTuple
@@ -16,6 +16,7 @@ from yolo_accel.evaluation.canvas import Canvases, in_original, require_fitting_
 from yolo_accel.evaluation.fused import fuse_convolutions
 from yolo_accel.evaluation.masks import Mask, blended
 from yolo_accel.evaluation.suppression import Selection, suppress_overlaps
+from yolo_accel.models.backbone import TimmBackbone
 from yolo_accel.models.graph import Detector
 
 PIXELS_AT_ONCE = {"cpu": 8 * 320**2, "cuda": 16 * 640**2}
@@ -41,6 +42,9 @@ class Decoded(nn.Module):
     def __init__(self, model: Detector) -> None:
         super().__init__()
         self.model = model.folded()
+        for layer in self.model.layers:
+            if isinstance(layer, TimmBackbone):
+                layer.fold()
         self.eval()
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:

@@ -65,7 +65,7 @@ class Folder:
         tally, complete = Tally(), False
         with self._writing(), self._prepared(predictor.classes) as index, ExitStack() as video:
             index.write(f'{_INDEX_START}"classes": {_json(predictor.classes)},\n"images": [')
-            stream = predictor.run(pictures_in(self.files), selection, self._write_one, keep_frames=True)
+            stream = predictor.run(pictures_in(self.files), selection, self._write_one, keep_pixels=DRAWN in self.parts)
             try:
                 for done in stream:
                     if isinstance(done, Unreadable):

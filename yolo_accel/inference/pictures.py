@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from yolo_accel.data import limits
-from yolo_accel.data.images import UnreadableImage, declared_size, decode, read_bytes, resized, scaled_size
+from yolo_accel.data.images import UnreadableImage, declared_size, decode, read_bytes, reduction, resized, scaled_size
 from yolo_accel.errors import UserError
 from yolo_accel.inference.arrays import InMemory, as_rgb
 from yolo_accel.inference.sources import File, find_files
@@ -21,31 +21,34 @@ Source = str | os.PathLike[str] | InMemory
 BYTES_IN_A_BATCH = 64 * limits.MIB  # of images that are already decoded, such as 4K frames
 
 
+class Opened(NamedTuple):
+    shrunk: np.ndarray  # to the model's image size
+    size: tuple[int, int]  # the original's width and height
+    original: Callable[[], np.ndarray]  # a new copy at each call
+
+
 class Picture(NamedTuple):
     file: File | None
     frame: int | None = None
     pixels: np.ndarray | None = None  # upright RGB; an image file is decoded only in its lane
     error: UnreadableImage | None = None  # what ended a video early
 
-    def shrunk(self, side: int) -> tuple[np.ndarray, tuple[int, int]]:
-        """The pixels with a long side of `side`, and the original's width and height."""
+    def opened(self, side: int, room: int) -> Opened:
+        """It keeps a file's own pixels for drawing only if it has them anyway, and they take under `room` bytes."""
         if self.error:
             raise self.error
-        if self.pixels is not None:
-            size = self.pixels.shape[1], self.pixels.shape[0]
-            return resized(self.pixels, scaled_size(size, side)), size
-        assert self.file
-        content, name = _content(self.file.path), str(self.file.path)
-        return decode(content, name, side), declared_size(content, name)
-
-    def original(self, keep_frames: bool) -> Callable[[], np.ndarray]:
-        """Gives a new copy of the pixels at each call. A file is read again, so that results stay small."""
-        if self.file and self.frame is None:
-            return partial(_decoded, self.file.path)
-        if self.file and self.frame is not None and not keep_frames:
-            return partial(read_frame, self.file.path, self.frame)
-        assert self.pixels is not None
-        return self.pixels.copy
+        if self.pixels is None:
+            assert self.file
+            content, name = _content(self.file.path), str(self.file.path)
+            size = declared_size(content, name)
+            if reduction(content, size, side) > 1 or 3 * size[0] * size[1] > room:
+                return Opened(decode(content, name, side), size, partial(_decoded, self.file.path))
+            return Picture(None, pixels=decode(content, name)).opened(side, room)
+        size = self.pixels.shape[1], self.pixels.shape[0]
+        original: Callable[[], np.ndarray] = self.pixels.copy
+        if self.file and self.frame is not None and not room:
+            original = partial(read_frame, self.file.path, self.frame)
+        return Opened(resized(self.pixels, scaled_size(size, side)), size, original)
 
 
 def pictures_in(source: Source | File | Iterable[Source | File]) -> Iterator[Picture]:

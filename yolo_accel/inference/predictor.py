@@ -17,7 +17,7 @@ from yolo_accel.evaluation.lanes import in_lanes
 from yolo_accel.evaluation.network import Network, Seen, images_at_once
 from yolo_accel.evaluation.suppression import Selection
 from yolo_accel.inference.networks import Device, open_network
-from yolo_accel.inference.pictures import Picture, Source, in_batches, pictures_in
+from yolo_accel.inference.pictures import BYTES_IN_A_BATCH, Opened, Picture, Source, in_batches, pictures_in
 from yolo_accel.inference.results import Result
 from yolo_accel.inference.sources import File
 
@@ -94,7 +94,7 @@ class Predictor:
         `classes` keeps only those, by name or number. With `agnostic`, a box also suppresses those of other classes.
         """
         selection = Selection(conf, iou, max_detections, agnostic, self.class_ids(classes))
-        return list(self._results(source, selection, keep_frames=False))
+        return list(self._results(source, selection, keep_pixels=False))
 
     __call__ = predict
 
@@ -110,7 +110,7 @@ class Predictor:
     ) -> Iterator[Result]:
         """As `predict`, but giving each result as it is ready, and reading only a few batches ahead."""
         selection = Selection(conf, iou, max_detections, agnostic, self.class_ids(classes))
-        return self._results(source, selection, keep_frames=True)
+        return self._results(source, selection, keep_pixels=True)
 
     def class_ids(self, classes: Sequence[str | int] | None) -> tuple[int, ...] | None:
         """From names or numbers. A name comes first, since classes may be called `1` and `2`."""
@@ -125,21 +125,21 @@ class Predictor:
         return tuple(known[name] for name in classes)
 
     def run(
-        self, pictures: Iterable[Picture], selection: Selection, then: Callable[[Result], Made], keep_frames: bool
+        self, pictures: Iterable[Picture], selection: Selection, then: Callable[[Result], Made], keep_pixels: bool
     ) -> Iterator[Made | Unreadable]:
         """`then` is given each result in the lane that found it, so that drawing and writing are spread out too."""
 
         def work(batch: list[Picture]) -> list[Made | Unreadable]:
-            results = self._predict(batch, selection, keep_frames)
+            results = self._predict(batch, selection, keep_pixels)
             return [result if isinstance(result, Unreadable) else then(result) for result in results]
 
         for made in in_lanes(work, in_batches(pictures, self.batch_size or images_at_once(self.device, self.imgsz))):
             yield from made
 
-    def _results(self, source: Source | Iterable[Source], selection: Selection, keep_frames: bool) -> Iterator[Result]:
+    def _results(self, source: Source | Iterable[Source], selection: Selection, keep_pixels: bool) -> Iterator[Result]:
         if caveat := self.network.caveat(selection):
             warnings.warn(caveat, stacklevel=3)
-        for result in self.run(pictures_in(source), selection, lambda result: result, keep_frames):
+        for result in self.run(pictures_in(source), selection, lambda result: result, keep_pixels):
             if isinstance(result, Result):
                 yield result
             elif result.file.is_named:
@@ -147,36 +147,35 @@ class Predictor:
             else:
                 warnings.warn(str(result), stacklevel=3)
 
-    def _predict(self, batch: list[Picture], selection: Selection, keep_frames: bool) -> list[Result | Unreadable]:
+    def _predict(self, batch: list[Picture], selection: Selection, keep_pixels: bool) -> list[Result | Unreadable]:
         """Images share a forward pass only where their canvases have one shape, so that none affects another."""
-        step = self.network.padding_step(self.imgsz)
+        step, room = self.network.padding_step(self.imgsz), BYTES_IN_A_BATCH // len(batch) if keep_pixels else 0
         results: dict[int, Result | Unreadable] = {}
-        by_shape: dict[Shape, list[tuple[int, np.ndarray, tuple[int, int]]]] = {}
+        by_shape: dict[Shape, dict[int, Opened]] = {}
         for at, picture in enumerate(batch):
             try:
-                pixels, size = picture.shrunk(self.imgsz)
-                by_shape.setdefault(canvas_shape(size, self.imgsz, step), []).append((at, pixels, size))
+                image = picture.opened(self.imgsz, room)
+                by_shape.setdefault(canvas_shape(image.size, self.imgsz, step), {})[at] = image
             except UnreadableImage as error:
                 assert picture.file
                 results[at] = Unreadable(picture.file, error.cause)
-        for shape, members in by_shape.items():
-            places, images, sizes = zip(*members, strict=True)
-            found = self.network.detect(on_canvases(images, shape), sizes, selection)
-            for at, seen, size in zip(places, found, sizes, strict=True):
-                results[at] = self._result(batch[at], seen, size, keep_frames)
+        for shape, images in by_shape.items():
+            shrunk, sizes, _ = zip(*images.values(), strict=True)
+            for at, seen in zip(images, self.network.detect(on_canvases(shrunk, shape), sizes, selection), strict=True):
+                results[at] = self._result(batch[at], images[at], seen)
         return [results[at] for at in range(len(batch))]
 
-    def _result(self, picture: Picture, seen: Seen, size: tuple[int, int], keep_frames: bool) -> Result:
+    def _result(self, picture: Picture, image: Opened, seen: Seen) -> Result:
         shows = np.flatnonzero((seen.boxes_xyxy[:, 2:] > seen.boxes_xyxy[:, :2]).all(1))  # not only in the padding
         return Result(
             boxes=seen.boxes_xyxy[shows].astype(np.float32),
             scores=seen.scores[shows],
             class_ids=seen.classes[shows].astype(np.int64),
             classes=self.classes,
-            width=size[0],
-            height=size[1],
+            width=image.size[0],
+            height=image.size[1],
             path=picture.file.path if picture.file else None,
             frame=picture.frame,
             _masks=None if seen.masks is None else [seen.masks[at] for at in shows],
-            _pixels=picture.original(keep_frames),
+            _pixels=image.original,
         )

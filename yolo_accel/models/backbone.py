@@ -1,13 +1,17 @@
 """Any timm model as a graph's first layer."""
 
+import copy
+from itertools import pairwise
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils import fuse_conv_bn_eval
 
 from yolo_accel.errors import UserError
 
 STRIDES = (8, 16, 32)
+_PROBE_SIZE = 64
 
 
 class TimmBackbone(nn.Module):
@@ -51,3 +55,27 @@ class TimmBackbone(nn.Module):
     def forward(self, images: Tensor) -> list[Tensor]:
         maps = self.body((images - self.mean) / self.std)
         return [features.permute(0, 3, 1, 2) for features in maps] if self.channels_last_output else maps
+
+    @torch.no_grad()
+    def fold(self) -> None:
+        """Fold each BatchNorm into the convolution that feeds it, in eval mode, unless that changes the maps."""
+        import timm
+
+        probe = torch.arange(3 * _PROBE_SIZE**2, device=self.mean.device).sin().view(1, 3, _PROBE_SIZE, _PROBE_SIZE)
+        body, calls = copy.deepcopy(self.body), []
+        hooks = [
+            module.register_forward_hook(lambda _, inputs, output, name=name: calls.append((name, inputs[0], output)))
+            for name, module in body.named_modules()
+            if type(module) in (nn.Conv2d, timm.layers.Conv2dSame, nn.BatchNorm2d, timm.layers.BatchNormAct2d)
+        ]
+        expected = body(probe)
+        for hook in hooks:
+            hook.remove()
+        for (first, _, made), (second, taken, _) in pairwise(calls):
+            conv, norm = body.get_submodule(first), body.get_submodule(second)
+            if made is taken and isinstance(conv, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
+                body.set_submodule(first, fuse_conv_bn_eval(conv, norm))
+                body.set_submodule(second, getattr(norm, "act", nn.Identity()))
+        # They change if something else reads a convolution's output too, as a shortcut may.
+        if all((new - old).norm() <= 1e-4 * old.norm() for new, old in zip(body(probe), expected, strict=True)):
+            self.body = body
