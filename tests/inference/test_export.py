@@ -22,6 +22,7 @@ from yolo_accel.evaluation.network import decoded_outputs
 from yolo_accel.evaluation.suppression import suppress_overlaps
 from yolo_accel.inference import onnx_graph
 from yolo_accel.inference.predictor import load
+from yolo_accel.models import heads
 from yolo_accel.models.blocks import Conv
 from yolo_accel.models.catalogue import find_architecture, read_weights
 from yolo_accel.models.graph import Architecture, Detector, Layer
@@ -146,15 +147,21 @@ def test_darknet_weights_export(command, tmp_path):
     np.testing.assert_allclose(run("mine.onnx", images)["scores"], scores.detach(), atol=1e-4)
 
 
+ANCHORED = Layer("Anchor", {"anchors": 1}, [1])
+
+
 def on_timm(name):
     layers = [Layer("Timm", {"name": name}), Layer("Pick", {"index": 2})]
-    return Architecture(f"timm/{name}", layers, Layer("Anchor", {"anchors": 1}, [1]))
+    return Architecture(f"timm/{name}", layers, ANCHORED)
 
 
 @pytest.mark.parametrize(
     "architecture",
     [
         on_timm("test_resnet"),
+        Architecture(
+            "attention", [Layer("Conv", {"channels": 8, "stride": 16}), Layer("C3TR", {"channels": 8})], ANCHORED
+        ),
         *(pytest.param(find_architecture(name), marks=pytest.mark.slow) for name in ("yolov9t", "yolov3-tiny")),
     ],
     ids=lambda architecture: architecture.name,
@@ -168,6 +175,14 @@ def test_other_families_export(command, architecture):
     images = batch(3, 3, 64, 160)
     np.testing.assert_allclose(run("m.onnx", images)["scores"], decoded_outputs(model, images)[1].detach(), atol=1e-3)
     require_no_paths(Path("m.onnx").read_bytes())
+
+
+def test_a_model_that_traces_at_one_size_only_keeps_a_free_batch(command, detector, monkeypatch):
+    grid = heads.cell_grid
+    monkeypatch.setattr(heads, "cell_grid", lambda x, stride: grid(torch.zeros(*map(int, x.shape)), stride))
+    assert "takes 64 x 64 only" in command("export", detector, "--out", "m.onnx").stderr
+    assert onnxruntime.InferenceSession("m.onnx").get_inputs()[0].shape == ["batch", 3, 64, 64]
+    assert all(shows_the_scene(result.class_ids, result.boxes) for result in load("m.onnx")([scene()] * 3))
 
 
 def test_onnx_is_written_without_the_tracer_that_torch_means_to_remove(command, segmenter, exported, monkeypatch):

@@ -77,7 +77,7 @@ def export(
 
 
 def _first_faithful(form: Format, source: Detector, wanted: Metadata) -> tuple[bytes, Metadata, Differences]:
-    """Some backbones, such as Swin's, branch on the image's size, and can be traced for one size alone."""
+    """A backbone that branches on the image's size can be traced for one size alone."""
     writers: list[Writer] = [_as_pt2] if form == "pt2" else [partial(_as_onnx, is_quick=q) for q in (True, False)]
     choices = [wanted, replace(wanted, free_axes=["batch"])] if wanted.free_axes else [wanted]
     for write, metadata in itertools.product(writers, choices):

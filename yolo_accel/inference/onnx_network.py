@@ -26,7 +26,7 @@ class OnnxNetwork(Network):
         """From bytes, so that a file cannot bring in the files beside it."""
         runtime = from_onnx_extra("onnxruntime")
         options = runtime.SessionOptions()
-        options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 3
+        options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 4  # errors are raised
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # the cores have other work
         providers = _providers(runtime.get_available_providers(), device)
         try:

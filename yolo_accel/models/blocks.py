@@ -130,7 +130,7 @@ class Transformer(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         cells = x.flatten(2).permute(2, 0, 1)
-        return self.tr(cells + self.linear(cells)).permute(1, 2, 0).unflatten(2, x.shape[2:])
+        return self.tr(cells + self.linear(cells)).permute(1, 2, 0).view(x.shape)
 
 
 class CSP(nn.Module):
