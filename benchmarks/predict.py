@@ -49,17 +49,17 @@ for _ in yolo.predict(folder, **settings):
 PEER_VALIDATE = """
 import os, sys, time
 from ultralytics import YOLO
-from ultralytics.models.yolo.detect import DetectionValidator
 import torch
 
 weights, data, imgsz = sys.argv[1:]
-validator, clock = DetectionValidator(args=dict(data=data, imgsz=int(imgsz), batch=32, rect=True, plots=False)), []
-validator.add_callback("on_val_start", lambda _: torch.set_num_threads(len(os.sched_getaffinity(0))))
+yolo, clock = YOLO(weights), []
+yolo.add_callback("on_val_start", lambda _: torch.set_num_threads(len(os.sched_getaffinity(0))))
 for event in ("on_val_start", "on_val_end"):
-    validator.add_callback(event, lambda _: clock.append(time.perf_counter()))
-for _ in range(2):
-    scores = validator(model=weights)
-print(f"{clock[-1] - clock[-2]:.2f} s, AP {scores['metrics/mAP50-95(B)']:.3f} by its own scorer")
+    yolo.add_callback(event, lambda _: clock.append(time.perf_counter()))
+# Two epochs of a few images that teach it nothing, for the sake of the validation after the second.
+settings = dict(epochs=2, fraction=0.02, optimizer="SGD", lr0=0.0, warmup_epochs=0, plots=False, project=os.getcwd())
+scores = yolo.train(data=data, imgsz=int(imgsz), **settings)
+print(f"{clock[3] - clock[2]:.2f} s, AP {scores.box.map:.3f} by its own scorer")
 """
 OUR_VALIDATE = """
 import sys, time

@@ -1,12 +1,16 @@
-"""The device that a process works on, and the precisions that it has."""
+"""The device that a process works on, the precisions that it has, and the host's memory."""
 
+import ctypes
+import sys
 import warnings
+from contextlib import suppress
 
 import torch
 
 from yolo_accel.distributed.machine import gpus_are_hidden, nvidia_gpus
 from yolo_accel.errors import UserError
 
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # glibc's names
 CPU_REMEDY = "To use the CPU all the same, give --devices cpu."
 
 
@@ -51,3 +55,16 @@ def supports(device: torch.device, precision: str) -> bool:
         return precision != "bf16" or torch.cuda.get_device_capability(device) >= (8, 0)
     # A CPU without bf16 instructions emulates them, many times more slowly.
     return precision == "fp32" or (precision == "bf16" and torch.cpu._is_avx512_bf16_supported())
+
+
+def keep_freed_memory(in_one_heap: bool = False) -> None:
+    """glibc gives large blocks back to the kernel, and every batch then pays to have them zeroed again.
+
+    It gives back a thread's own heaps whatever it is told, so threads that run the model should share the main one.
+    """
+    if sys.platform == "linux":
+        with suppress(AttributeError):
+            ctypes.CDLL(None).mallopt(_M_MMAP_MAX, 0)
+            ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+            if in_one_heap:
+                ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)

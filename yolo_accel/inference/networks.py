@@ -6,7 +6,7 @@ from pathlib import Path
 import cv2
 import torch
 
-from yolo_accel.distributed.device import choose_device, supports
+from yolo_accel.distributed.device import choose_device, keep_freed_memory, supports
 from yolo_accel.distributed.machine import count_cores
 from yolo_accel.errors import UserError
 from yolo_accel.evaluation.network import Network, TorchNetwork
@@ -43,6 +43,7 @@ def use_every_core() -> None:
     """For a command. A program that imports us keeps its own settings."""
     if "OMP_NUM_THREADS" not in os.environ:
         torch.set_num_threads(count_cores())
+    keep_freed_memory(in_one_heap=True)
     cv2.setNumThreads(1)  # the lanes share out the images
 
 

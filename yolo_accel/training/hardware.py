@@ -1,10 +1,7 @@
 """The settings that make the most of a device."""
 
-import ctypes
 import os
-import sys
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 
 import cv2
@@ -14,10 +11,9 @@ from accelerate.utils import GradScalerKwargs
 from torch import Tensor, nn
 
 from yolo_accel.config import Config
-from yolo_accel.distributed.device import supports
+from yolo_accel.distributed.device import keep_freed_memory, supports
 
 FIRST_LOSS_SCALE = 1024.0  # fp16's; torch's 65536 would spend the first steps overflowing
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # glibc's names
 
 
 def fastest_precision(device: torch.device) -> str:
@@ -46,11 +42,8 @@ def tune(config: Config, device: torch.device) -> None:
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
         torch.use_deterministic_algorithms(True)
         torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
-    if device.type == "cpu" and sys.platform == "linux":
-        # glibc gives large blocks back to the kernel, and every step then pays to have them zeroed again.
-        with suppress(AttributeError):
-            ctypes.CDLL(None).mallopt(_M_MMAP_MAX, 0)
-            ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+    if device.type == "cpu":
+        keep_freed_memory()
 
 
 def accelerator(config: Config, device: torch.device) -> Accelerator:
