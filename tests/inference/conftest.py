@@ -11,7 +11,8 @@ from yolo_accel.models.catalogue import read_weights
 from yolo_accel.models.graph import Detector, Layer
 from yolo_accel.models.weights import Description, Weights
 
-RECIPE = ["--imgsz", 64, "--epochs", 8, "--batch-size", 8, "--lr", 0.02, "--mosaic", 0, "--scale", 0.1]
+EPOCHS = {"segmenter": 10, "anchored": 30}
+RECIPE = ["--imgsz", 64, "--batch-size", 8, "--lr", 0.02, "--mosaic", 0, "--scale", 0.1]
 
 
 class Ended(NamedTuple):
@@ -59,7 +60,7 @@ def trained(outlines, shared_folder):
                     Weights(Description(model.architecture, tiny.CLASSES, 64), model.state_dict()).to_bytes()
                 )
                 options = ["--data", outlines, "--weights", start, "--out", run, "--val-every", 0, "--threads", 1]
-                Job([*CLI, "train", *options, *RECIPE], shared_folder).finish()
+                Job([*CLI, "train", *options, *RECIPE, "--epochs", EPOCHS[kind]], shared_folder).finish()
         return run
 
     return trained
