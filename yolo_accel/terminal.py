@@ -10,6 +10,7 @@ from urllib.parse import unquote
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _SECRET_VARIABLE = re.compile(r"TOKEN(?!IZER)|KEY|SECRET|PASSW|CREDENTIAL", re.I)
+_SECRET_IN_QUERY = re.compile(rf"([?&][\w.-]*(?:{_SECRET_VARIABLE.pattern})\w*=)([^&\s]+)", re.I)
 _SHORTEST_SECRET = 6  # shorter values are switches, such as `false`
 USERINFO = re.compile(r"(?<=://)([^/\s:]+:\S+|[^/\s]+)@")  # a password may hold a bare slash
 
@@ -20,14 +21,16 @@ def plain(text: str) -> str:
 
 
 def without_secrets(text: str) -> str:
-    """For a library's words: hide what an address has before its host, and the tokens that variables hold."""
+    """For a library's words: hide the passwords and tokens that addresses and variables hold."""
     secrets = {value.strip() for name, value in os.environ.items() if _SECRET_VARIABLE.search(name)}
-    for userinfo in USERINFO.findall(" ".join(os.environ.values())):
+    values = " ".join(os.environ.values())
+    secrets |= {form for _, secret in _SECRET_IN_QUERY.findall(values) for form in (secret, unquote(secret))}
+    for userinfo in USERINFO.findall(values):
         user, _, password = userinfo.partition(":")
         secrets |= {password or user, unquote(password or user)}
     for secret in sorted(secrets, key=len, reverse=True):
         text = text.replace(secret, "***") if len(secret) >= _SHORTEST_SECRET else text
-    return USERINFO.sub("***@", text)
+    return _SECRET_IN_QUERY.sub(r"\1***", USERINFO.sub("***@", text))
 
 
 def say(text: str, stream: TextIO | None = None) -> None:

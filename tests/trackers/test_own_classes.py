@@ -72,3 +72,9 @@ def test_secrets_are_hidden_and_switches_are_not(monkeypatch):
     monkeypatch.setenv("TOKENIZERS_PARALLELISM", "disabled")
     text = "marker-token is disabled at postgresql://me:p@s/s@127.0.0.1/db"
     assert without_secrets(text) == "*** is disabled at postgresql://***@127.0.0.1/db"
+
+
+def test_a_secret_in_an_address_s_query_is_hidden(monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "postgresql://127.0.0.1/db?user=me&password=marker%21word")
+    text = "marker!word fails at postgresql://127.0.0.1/db?password=abc&user=me and http://127.0.0.1/r?apiKey=abc"
+    assert without_secrets(text) == text.replace("marker!word", "***").replace("abc", "***")
