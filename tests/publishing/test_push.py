@@ -111,11 +111,15 @@ def test_a_model_named_by_its_path_and_odd_class_names_do_no_harm(hub, weights):
     assert read_weights(NAME).description.classes == ["<script>|\n---", "$x$ [a](b)"]
 
 
-def test_a_killed_run_s_card_claims_no_scores(hub, undisturbed, run):
+@pytest.mark.parametrize(("state", "is_saved"), [("running", True), ("interrupted", False), ("interrupted", True)])
+def test_a_card_claims_scores_only_if_the_run_has_saved_its_last_epoch(hub, undisturbed, run, state, is_saved):
     shutil.copytree(undisturbed(1), run)
-    (run / "status.json").write_text('{"state": "running"}')
+    (run / "status.json").write_text(json.dumps({"state": state}))
+    if not is_saved:  # as after a second Ctrl-C
+        shutil.rmtree(max((run / "checkpoints").iterdir()))
     push(str(run), NAME)
-    assert "not finished" in hub.repositories[NAME].card and "AP" not in hub.repositories[NAME].card
+    card, is_sure = hub.repositories[NAME].card, is_saved and state == "interrupted"
+    assert ("Validation AP" in card, "not finished" in card) == (is_sure, not is_sure)
 
 
 @pytest.mark.parametrize(

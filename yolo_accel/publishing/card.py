@@ -1,7 +1,6 @@
 """The model card. It is built from chosen facts, never from a whole config, so that no local path gets into it."""
 
 import re
-from typing import Any
 
 from huggingface_hub import ModelCardData
 
@@ -9,8 +8,9 @@ import yolo_accel
 from yolo_accel.models.graph import Detector, parameter_count
 from yolo_accel.models.hub import REPOSITORY
 from yolo_accel.models.weights import Description, Origin
+from yolo_accel.runs.checkpoints import newest_step
 from yolo_accel.runs.folder import Run
-from yolo_accel.runs.ranking import LABELS, merit
+from yolo_accel.runs.ranking import LABELS, best_of
 from yolo_accel.terminal import plain
 
 LIBRARY = "yolo-accel"
@@ -69,13 +69,13 @@ def _lineage(origins: list[Origin] | None) -> str:
 
 
 def _training(run: Run) -> dict[str, str]:
-    """Only a run that has ended in order is sure to have saved the best epoch that its metrics show."""
-    config, history = run.config(), run.metrics()
-    if run.status().state not in ("finished", "interrupted"):
+    """Only a run that has saved as it ended is sure to have the weights of the best epoch that its metrics show."""
+    config, history, state = run.config(), run.metrics(), run.status().state
+    is_saved = not history or history[-1]["step"] <= newest_step(run.checkpoints)  # a second Ctrl-C does not save
+    if not (state == "finished" or (state == "interrupted" and is_saved)):
         return {"Training": "not finished"}
     facts = {"Training": f"{len(history)} of {config.epochs} epochs, batch {config.batch_size}, {config.optimizer}"}
-    best: dict[str, Any] | None = max((record for record in history if "ap" in record), key=merit, default=None)
-    if best:
+    if best := best_of(history):
         facts["Weights"] = f"of epoch {best['epoch']}, the best on the validation images"
         facts |= {f"Validation {label}": f"{best[key]:.3f}" for key, label in LABELS.items() if key in best}
     return facts

@@ -67,6 +67,11 @@ def read_newest(folder: Path, passed_over: Callable[[str], None]) -> Files | Non
     return None
 
 
+def newest_step(folder: Path) -> int:
+    """By its name alone. 0 if there is none."""
+    return max((int(path.name.removeprefix("step-")) for path in _newest_first(folder)), default=0)
+
+
 def _newest_first(folder: Path) -> list[Path]:
     return sorted((path for path in folder.glob("step-*") if re.fullmatch(r"step-\d{8}", path.name)), reverse=True)
 
