@@ -7,12 +7,14 @@ import signal
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 import yolo_accel
 from tests.api.conftest import UNTIL_ASKED_TO_STOP
 from tests.harness.jobs import ACCELERATE, TORCHRUN, Fault, metrics_of, result_of, status_of
 from tests.harness.tiny import EPOCHS, write_data
 from yolo_accel.distributed.launch import environment_for_own_ranks
+from yolo_accel.runs.folder import Run
 
 EVERY_EPOCH = list(range(1, EPOCHS + 1))
 
@@ -177,6 +179,16 @@ def test_a_finished_run_is_returned_as_it_is_but_not_for_other_data(undisturbed,
     with pytest.raises(yolo_accel.UserError, match="The data has changed"):
         yolo_accel.resume(run, write_data(tmp_path / "other", seed=1))
     assert (result_of(run), seen) == (before, [])
+
+
+def test_a_finished_run_notices_data_that_has_changed_in_place_and_does_not_need_it(undisturbed, run, tmp_path):
+    shutil.copytree(undisturbed(1), run)
+    data = write_data(tmp_path / "data", seed=1)
+    Run(run).write_config(replace(Run(run).config(), data=str(data)))
+    with pytest.raises(yolo_accel.UserError, match="The data has changed"):
+        yolo_accel.fit(data, out=run, resume=True)
+    shutil.rmtree(tmp_path / "data")
+    assert yolo_accel.fit(data, out=run, resume=True).finished
 
 
 @pytest.mark.parametrize(

@@ -29,7 +29,10 @@ def stored(splits: "DatasetDict", claim: Claim) -> str:
 def require_trained_on(run: Run, data: str | None, splits: "DatasetDict | None") -> None:
     """Or else a cell that is run again with other data would take the old model for a new one."""
     config, place = run.config(), _place_of(splits, run) if splits else data
-    if place and not {place, str(Path(place).resolve())} & {config.data, str(run.path / OWN_DATA)}:
+    if not place or (path := Path(place).resolve()) == run.path / OWN_DATA:
+        return
+    # Files can change in place. If they have gone, as with a notebook's runtime, the run is none the worse.
+    if path.exists() or config.data not in (place, str(path)):
         from yolo_accel.data.load import load_data
 
         load_data(replace(config, data=place), expected=run.data_manifest())
