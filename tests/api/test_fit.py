@@ -150,19 +150,20 @@ def intrude(metrics):
         print(error.cause, flush=True)
 try:
     with contextlib.redirect_stderr(io.StringIO()) as heard:
-        yolo_accel.fit(**TINY, out={str(run)!r}, max_restarts=0, callbacks=[intrude])
+        yolo_accel.fit(**TINY, out={str(run)!r}, callbacks=[intrude])
 except yolo_accel.TrainingError as error:
     error = pickle.loads(pickle.dumps(error))
     assert "epoch 1/5" in heard.getvalue() and "\\r" not in heard.getvalue()
     print("raised", [incident.kind for incident in error.incidents], error)
 """,
-        faults=[Fault("pause(); raise OSError('the cable is out')", step=6)],
+        faults=[Fault("pause()", step=5), Fault("raise OSError('the cable is out')", step=6, once=False)],
     )
     job.said(f"{run} is in use by process {job.process.pid}")
     job.release()
-    before, _, error = job.finish().output.partition("raised ['crash'] Rank 0")
+    before, _, error = job.finish().output.partition("raised ['crash', 'crash'] Rank 0")
     assert "epoch 1/5" not in before
-    assert "(phase: step, step 6" in error and "OSError: the cable is out" in error and "yolo_accel.resume(" in error
+    assert "step, step 6" in error and "OSError: the cable is out" in error and "yolo_accel.resume(" in error
+    assert "so another restart would not help" in error
 
 
 def test_a_finished_run_is_returned_as_it_is_but_not_for_other_data(undisturbed, run, keywords, tmp_path):

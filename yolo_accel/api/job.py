@@ -20,17 +20,15 @@ from yolo_accel.api.outcomes import TrainedRun, TrainingError, how_to_go_on
 from yolo_accel.api.screen import Screen, open_screen, tell
 from yolo_accel.distributed.board import Ending
 from yolo_accel.distributed.launch import environment_for_own_ranks, new_launch
-from yolo_accel.distributed.supervisor import UNEXPLAINED, Supervisor
+from yolo_accel.distributed.supervisor import Supervisor
 from yolo_accel.errors import UserError
 from yolo_accel.runs.claim import AlreadyFinished
 from yolo_accel.runs.folder import OWN_DATA, Run
-from yolo_accel.runs.status import Incident
 
 if TYPE_CHECKING:
     from datasets import DatasetDict
 
 POLL = 0.25  # seconds; the job's end does not wait for it
-_FATAL_KINDS = ("crash", "stall", "out_of_memory")  # the watchdog knows more of these than the rank itself does
 _job_numbers = itertools.count(1)
 
 
@@ -49,7 +47,6 @@ def train(
         return TrainedRun.of(news.run)
 
     claim, run = supervisor.claim, supervisor.claim.run
-    earlier_incidents = run.status().incidents
     with closing(supervisor):
         if splits:
             supervisor.given["data"] = _stored_or_withdrawn(splits, supervisor)
@@ -57,12 +54,12 @@ def train(
             tell("No GPU was found, so this run uses the CPU.")
         with closing(open_screen(run, supervisor.notes.folder)) as screen:
             ending = _follow(supervisor, screen, Callbacks(functions, run, claim.is_new))
-        error = _error(supervisor, ending, earlier_incidents) if ending.exit_code else None
+    if not ending.exit_code:
+        return TrainedRun.of(run)
+    error = _error(run, ending)
     if isinstance(error, UserError) and claim.is_new and not run.entries():
         _finish_withdrawing(run, has_own_data=bool(splits))
-    if error:
-        raise error
-    return TrainedRun.of(run)
+    raise error
 
 
 def _environment() -> dict[str, str]:
@@ -123,19 +120,11 @@ def _stop(supervisor: Supervisor, screen: Screen, ending: "Future[Ending]", caus
             request = signal.SIGINT
 
 
-def _error(supervisor: Supervisor, ending: Ending, earlier: list[Incident]) -> Exception:
-    run, outcome = supervisor.claim.run, supervisor.last_outcome()
-    if outcome and outcome.kind == "mistake":
-        return UserError(outcome.message, outcome.remedy)
-    incidents = run.status().incidents
-    faults = [incident for incident in incidents[len(earlier) :] if incident.kind in _FATAL_KINDS]
-    if ending.state == "interrupted":
-        diagnosis = f"The run was stopped from outside, by {signal.Signals(ending.exit_code - 128).name}."
-    elif outcome and not (faults and outcome.kind in _FATAL_KINDS):
-        diagnosis = "\n".join(filter(None, (outcome.message, outcome.stack, outcome.remedy)))
-    else:
-        diagnosis = faults[-1].message if faults else UNEXPLAINED
-    return TrainingError(diagnosis, run.path, incidents)
+def _error(run: Run, ending: Ending) -> Exception:
+    if ending.exit_code == 2:
+        return UserError(ending.cause, ending.remedy)
+    diagnosis = ending.cause or f"The run was stopped from outside, by {signal.Signals(ending.exit_code - 128).name}."
+    return TrainingError(diagnosis, run.path, run.status().incidents)
 
 
 def _finish_withdrawing(run: Run, has_own_data: bool) -> None:

@@ -82,6 +82,8 @@ class Ending(Struct, frozen=True):
 
     state: State  # "running" if a restart is to follow
     exit_code: int
+    cause: str = ""  # of a failure, for a program that has started the job
+    remedy: str = ""  # for a mistake
 
     @property
     def is_orderly(self) -> bool:

@@ -141,7 +141,7 @@ class Monitor:
             ending = self.conclude_well(finding)
         elif finding.kind == "mistake":
             say(f"Error: {finding.text}")
-            ending = Ending("failed", 2)
+            ending = Ending("failed", 2, finding.cause, finding.remedy)
         else:
             ending = self.conclude_fault(finding)
         if self.recorder:
@@ -186,7 +186,7 @@ class Monitor:
             say(decision.reason)
         if self.recorder and decision.micro_batch:
             self.recorder.set_micro_batch(decision.micro_batch)
-        return Ending("running" if decision.restart else "failed", 1)
+        return Ending("running" if decision.restart else "failed", 1, f"{finding.text}\n{decision.reason}".rstrip())
 
     def write_error_files(self, finding: Finding) -> None:
         """torch elastic prints `py_callstack` of the earliest as the root cause. The diagnosis is not printed twice."""

@@ -18,7 +18,7 @@ from typing import Any, TextIO
 import msgspec
 import yaml
 
-from yolo_accel.distributed.board import Board, Ending, Job, Outcome
+from yolo_accel.distributed.board import Board, Ending, Job
 from yolo_accel.distributed.launch import SUPERVISOR_VARIABLE, Launch, new_launch
 from yolo_accel.distributed.machine import count_gpus, select_devices
 from yolo_accel.distributed.watch import TEARDOWN, is_overdue, stop_signals
@@ -89,12 +89,6 @@ class Supervisor:
         self.notes.post("stop", self.asked)
         self._wake_ups.put(signal_number)
 
-    def last_outcome(self) -> Outcome | None:
-        """The first that a rank gave in the last attempt, unless it was only another rank's consequence."""
-        notes = Board(self.launch).attempt
-        outcomes = filter(None, (notes.read(f"outcome-{rank}", Outcome) for rank in range(self._processes())))
-        return min((one for one in outcomes if not one.in_collective), key=lambda one: one.at, default=None)
-
     def close(self) -> None:
         self.claim.run.lease.release(self.launch.launcher)
         shutil.rmtree(self.notes.folder, ignore_errors=True)
@@ -141,7 +135,8 @@ class Supervisor:
             say(UNEXPLAINED + " Restarting." * (not gives_up), output)
             if not gives_up:
                 return Ending("running", 1)
-        ending, run = Ending("interrupted", 128 + self.asked[0]) if self.asked else Ending("failed", 1), self.claim.run
+        ending = Ending("interrupted", 128 + self.asked[0]) if self.asked else Ending("failed", 1, UNEXPLAINED)
+        run = self.claim.run
         with suppress(OSError):
             run.write_status(status := msgspec.structs.replace(run.status(), state=ending.state))
             Upkeep(run, partial(run.log, 0)).complete(status, ending.state)
