@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from datasets import Dataset
 
 Data: TypeAlias = "PathLike | Dataset | Mapping[str, Dataset]"
-PATH_OPTIONS = ("data", "out", "model", "weights")
+PATH_OPTIONS = ("data", "recipe", "out", "model", "weights")
 
 
 def fit(
@@ -41,7 +41,7 @@ def fit(
         TrainingError: For a fault that restarts have not healed, with its diagnosis.
         KeyboardInterrupt: Once the run has saved and stopped. So is whatever a callback raises.
     """
-    return _train(read_recipe(os.fspath(recipe)) if recipe else {}, data, options, resume, callbacks)
+    return _train(read_recipe(_plain("recipe", recipe)) if recipe else {}, data, options, resume, callbacks)
 
 
 def resume(
