@@ -60,8 +60,11 @@ print(json.dumps([[str(run.folder), str(run.weights), run.metrics, run.history] 
 def test_callbacks_get_each_epoch_once_across_their_own_error_a_resume_and_a_restart(script, run, undisturbed):
     job = script(
         f"""
+import os, time
 def enough(metrics):
     if metrics["epoch"] == 1:
+        while not os.path.exists(os.environ["TEST_JOB"] + "/late"):
+            time.sleep(0.02)
         raise ZeroDivisionError("enough")
 def show(metrics):
     print("callback", metrics["epoch"], flush=True)
@@ -72,7 +75,10 @@ except ZeroDivisionError as error:
 yolo_accel.resume({str(run)!r}, callbacks=[enough, show])
 """,
         # The stop comes an epoch late. Then a crash loses the fourth epoch, after the callbacks have had it.
-        faults=[Fault(UNTIL_ASKED_TO_STOP, step=9), Fault("pause(); die(signal.SIGKILL)", step=17)],
+        faults=[
+            Fault(f"(folder / 'late').touch()\n{UNTIL_ASKED_TO_STOP}", step=9),
+            Fault("pause(); die(signal.SIGKILL)", step=17),
+        ],
     )
     job.said("callback 4")
     job.release()
