@@ -17,6 +17,7 @@ Count = Annotated[int, Meta(ge=1)]
 Whole = Annotated[int, Meta(ge=0)]
 Amount = Annotated[float, Meta(ge=0, le=1e9)]
 Fraction = Annotated[float, Meta(ge=0, le=1)]
+UnderOne = Annotated[float, Meta(ge=0, lt=1)]
 Ratio = Annotated[float, Meta(gt=1, le=100)]
 Angle = Annotated[float, Meta(ge=0, le=180)]
 Task = Literal["detect", "segment"]
@@ -69,13 +70,13 @@ class Config(DataOptions, frozen=True, kw_only=True, forbid_unknown_fields=True)
     pretrained_lr: Annotated[Amount, _optim("The rate of layers that start trained, as a share of the rest's.")] = 0.5
     schedule: Annotated[Literal["linear", "cosine"], _optim("How the learning rate falls.")] = "linear"
     warmup_epochs: Annotated[Amount | None, _optim("Length of the warm-up. Default: 5% of the run, at most 3.")] = None
-    momentum: Annotated[Annotated[float, Meta(ge=0, lt=1)], _optim("Momentum, or Adam's first beta.")] = 0.9
+    momentum: Annotated[UnderOne, _optim("Momentum, or Adam's first beta.")] = 0.9
     weight_decay: Annotated[Amount | None, _optim("Decay of weight matrices. Default: by optimizer.")] = None
     clip_norm: Annotated[Amount, _optim("Largest gradient norm; 0 for no clipping.")] = 10.0
     ema_span: Annotated[Fraction, _optim("Weights are averaged over this share of the steps so far.")] = 0.05
 
     box_gain: Annotated[Amount | None, _loss("Weight of the CIoU loss. Default: 7.5, or 0.05 with anchors.")] = None
-    class_gain: Annotated[Amount, _loss("Weight of the class loss.")] = 0.5
+    class_gain: Annotated[Amount | None, _loss("Weight of the class loss. Default: 1, or 0.5 with anchors.")] = None
     distribution_gain: Annotated[Amount, _loss("Without anchors: weight of the distribution loss.")] = 1.5
     mask_gain: Annotated[Amount, _loss("With masks: weight of the mask loss.")] = 7.5
     object_gain: Annotated[Amount, _loss("With anchors: weight of the objectness loss.")] = 1.0
@@ -89,18 +90,18 @@ class Config(DataOptions, frozen=True, kw_only=True, forbid_unknown_fields=True)
 
     mosaic: Annotated[Fraction, _augment("Chance that a sample is four images.")] = 1.0
     close_mosaic: Annotated[
-        Whole | None, _augment("Last epochs with no mosaic, mixup or copy-paste. Default: a fifth, at most 10.")
+        Whole | None, _augment("Last epochs with no mosaic, mixup or copy-paste. Default: a tenth, at most 10.")
     ] = None
     mixup: Annotated[Fraction, _augment("Chance that a sample is blended with another.")] = 0.0
     copy_paste: Annotated[Fraction, _augment("With masks: chance that another sample's objects are pasted in.")] = 0.0
-    scale: Annotated[Annotated[float, Meta(ge=0, lt=1)], _augment("Largest change of size, as a share.")] = 0.5
+    scale: Annotated[UnderOne | None, _augment("Largest change of size. Default: up to 0.5, by epochs.")] = None
     translate: Annotated[Fraction, _augment("Largest shift, as a share of the side.")] = 0.1
     degrees: Annotated[Angle, _augment("Largest rotation.")] = 0.0
     shear: Annotated[Annotated[float, Meta(ge=0, le=40)], _augment("Largest shear, in degrees.")] = 0.0
     perspective: Annotated[Annotated[float, Meta(ge=0, le=0.001)], _augment("Largest tilt, per pixel at 640.")] = 0.0
     hsv_h: Annotated[Fraction, _augment("Largest change of hue, in turns.")] = 0.015
-    hsv_s: Annotated[Fraction, _augment("Largest change of saturation, as a share.")] = 0.7
-    hsv_v: Annotated[Fraction, _augment("Largest change of brightness, as a share.")] = 0.4
+    hsv_s: Annotated[Fraction | None, _augment("Largest change of saturation. Default: up to 0.7, by epochs.")] = None
+    hsv_v: Annotated[Fraction | None, _augment("Largest change of brightness. Default: up to 0.4, by epochs.")] = None
     fliplr: Annotated[Fraction, _augment("Chance of a left-right flip.")] = 0.5
     flipud: Annotated[Fraction, _augment("Chance of an up-down flip.")] = 0.0
     multi_scale: Annotated[bool, _augment("Vary the input's side between half and 1.5 times imgsz.")] = False

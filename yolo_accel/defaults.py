@@ -12,6 +12,7 @@ LEARNING_RATES = {"adamw": 2e-3, "muon": 4e-3, "sgd": 1e-2}  # at the reference 
 WEIGHT_DECAYS = {"adamw": 0.05, "muon": 0.05, "sgd": 5e-4}
 STEPS_PER_EPOCH = 200  # the batch grows past the reference only while an epoch keeps this many steps
 LARGEST_BATCH_PER_GPU = 32
+FULL_AUGMENTATION = {"scale": 0.5, "hsv_s": 0.7, "hsv_v": 0.4}
 SHORT_RUN = 20_000  # images seen in all; past it, the first layers have time to learn something better
 TRAINED_PER_VALIDATED = 6  # images, between two validations, which then take about a twentieth of the time
 FEWEST_VALIDATIONS = 10
@@ -29,14 +30,16 @@ class Facts(NamedTuple):
 def with_defaults(config: Config, facts: Facts) -> Config:
     batch_size = config.batch_size or default_batch_size(facts.train_images, facts.gpus)
     affordable = math.ceil(TRAINED_PER_VALIDATED * facts.val_images / facts.train_images)
+    strength = min(1, 0.5 + config.epochs / 100)  # an image that is seen only a few times needs less disguise
     chosen = {
         "batch_size": batch_size,
         "lr": LEARNING_RATES[config.optimizer] * min(2, (batch_size / REFERENCE_BATCH) ** 0.5),
         "weight_decay": WEIGHT_DECAYS[config.optimizer],
         "warmup_epochs": min(3, config.epochs / 20),
-        "close_mosaic": min(10, config.epochs // 5),
+        "close_mosaic": min(10, config.epochs // 10),
         "freeze": facts.freezable_layers if config.epochs * facts.train_images <= SHORT_RUN else 0,
         "val_every": max(1, min(affordable, config.epochs // FEWEST_VALIDATIONS)),
+        **{key: round(strength * full, 3) for key, full in FULL_AUGMENTATION.items()},
     }
     return replace(config, **{key: value for key, value in chosen.items() if getattr(config, key) is None})
 

@@ -17,6 +17,7 @@ from yolo_accel.data.loader import Loader
 from yolo_accel.data.order import Order
 from yolo_accel.data.samples import Samples
 from yolo_accel.data.schedule import Schedule
+from yolo_accel.defaults import FULL_AUGMENTATION
 
 IMAGES, SIDE = 54, 128
 # Each image is black, with one rectangle whose colour says which image it is.
@@ -42,7 +43,7 @@ def samples(tmp_path_factory):
 
 
 def steps(samples, first=0, rank=0, ranks=1, workers=0, batch_size=4, **options):
-    config = Config(imgsz=SIDE, **{"epochs": 3, "close_mosaic": 1} | options)
+    config = Config(imgsz=SIDE, **{"epochs": 3, "close_mosaic": 1} | FULL_AUGMENTATION | options)
     schedule = Schedule(config, Order(IMAGES, batch_size, config.seed), stride=32)
     return map(list, Batches(schedule, Loader(samples, workers), torch.device("cpu"), rank, ranks).starting_at(first))
 

@@ -67,6 +67,7 @@ def samples(tmp_path_factory):
 
 
 def steps(samples, first, rank=0, ranks=1, workers=0, **options):
+    options = {"scale": 0.5} | options
     config = Config(task="segment", imgsz=SIDE, epochs=2, close_mosaic=1, hsv_h=0, hsv_s=0, hsv_v=0, **options)
     schedule = Schedule(config, Order(IMAGES, 4, config.seed), stride=32)
     return map(list, Batches(schedule, Loader(samples, workers), torch.device("cpu"), rank, ranks).starting_at(first))

@@ -50,5 +50,5 @@ def options(data, weights):
     return [
         *("--data", data, "--weights", weights, "--imgsz", 64, "--epochs", EPOCHS, "--batch-size", 5, "--lr", 0.02),
         *("--close-mosaic", 2, "--mixup", 0.3, "--warmup-epochs", 2, "--ema-span", 0.3, "--workers", 1),
-        *("--threads", 1, "--save-every-steps", 1, "--freeze", 0),
+        *("--pretrained-lr", 1, "--scale", 0.5, "--threads", 1, "--save-every-steps", 1, "--freeze", 0),
     ]

@@ -70,7 +70,7 @@ def test_the_anchor_free_loss(monkeypatch, seed, config):
         for side, logs in zip(sides.clamp(0, 14.99), output.side_logits[image, cell].log_softmax(-1), strict=True):
             distribution -= weight * (logs[int(side)] * (1 - side % 1) + logs[int(side) + 1] * (side % 1)) / 4
     classification = cross_entropy(output.class_logits, targets, config.class_positive_weight)
-    expected = torch.stack([7.5 * box, 0.5 * classification, 1.5 * distribution]), total
+    expected = torch.stack([7.5 * box, 1.0 * classification, 1.5 * distribution]), total
     torch.testing.assert_close(loss_for(model, config)(output, objects), expected, rtol=1e-4, atol=0)
 
 

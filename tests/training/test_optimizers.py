@@ -7,7 +7,7 @@ import torch
 
 from tests.harness.tiny import tiny_model
 from yolo_accel.config import Config
-from yolo_accel.training.optimizers import SECOND_BETA, UPDATE_SIZE, make_optimizer, orthogonalised
+from yolo_accel.training.optimizers import SECOND_BETA, make_optimizer, orthogonalised
 from yolo_accel.training.parameters import FlatParameters, freeze
 
 LR, DECAY = 0.01, 0.1
@@ -54,7 +54,7 @@ def test_muon_moves_each_hidden_matrix_along_its_orthogonalised_gradient():
         if name in hidden:
             left, _, right = torch.linalg.svd(given[name].flatten(1), full_matrices=False)
             assert torch.cosine_similarity(update.flatten(), (left @ right).flatten(), 0) > 0.97
-            assert 0.77 < update.square().mean().sqrt() / UPDATE_SIZE < 1.2
+            assert 0.14 < update.square().mean().sqrt() < 0.24
         else:
             torch.testing.assert_close(update, given[name].sign(), atol=1e-2, rtol=0)
 

@@ -111,8 +111,8 @@ class FitOptions(ResumeOptions, total=False):
     """Weights are averaged over this share of the steps so far."""
     box_gain: float | None
     """Weight of the CIoU loss. Default: 7.5, or 0.05 with anchors."""
-    class_gain: float
-    """Weight of the class loss."""
+    class_gain: float | None
+    """Weight of the class loss. Default: 1, or 0.5 with anchors."""
     distribution_gain: float
     """Without anchors: weight of the distribution loss."""
     mask_gain: float
@@ -132,13 +132,13 @@ class FitOptions(ResumeOptions, total=False):
     mosaic: float
     """Chance that a sample is four images."""
     close_mosaic: int | None
-    """Last epochs with no mosaic, mixup or copy-paste. Default: a fifth, at most 10."""
+    """Last epochs with no mosaic, mixup or copy-paste. Default: a tenth, at most 10."""
     mixup: float
     """Chance that a sample is blended with another."""
     copy_paste: float
     """With masks: chance that another sample's objects are pasted in."""
-    scale: float
-    """Largest change of size, as a share."""
+    scale: float | None
+    """Largest change of size. Default: up to 0.5, by epochs."""
     translate: float
     """Largest shift, as a share of the side."""
     degrees: float
@@ -149,10 +149,10 @@ class FitOptions(ResumeOptions, total=False):
     """Largest tilt, per pixel at 640."""
     hsv_h: float
     """Largest change of hue, in turns."""
-    hsv_s: float
-    """Largest change of saturation, as a share."""
-    hsv_v: float
-    """Largest change of brightness, as a share."""
+    hsv_s: float | None
+    """Largest change of saturation. Default: up to 0.7, by epochs."""
+    hsv_v: float | None
+    """Largest change of brightness. Default: up to 0.4, by epochs."""
     fliplr: float
     """Chance of a left-right flip."""
     flipud: float

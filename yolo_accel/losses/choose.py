@@ -11,15 +11,18 @@ from yolo_accel.models.mask_head import MaskHead
 
 Loss = AnchorFreeLoss | AnchorLoss | MaskLoss
 BOX_GAINS = {"Anchor": 0.05, "AnchorFree": 7.5}
+CLASS_GAINS = {"Anchor": 0.5, "AnchorFree": 1.0}
 
 
 def loss_for(model: Detector, config: Config) -> Loss:
-    box_gain = BOX_GAINS[model.architecture.head.block] if config.box_gain is None else config.box_gain
+    kind = model.architecture.head.block
+    box_gain = BOX_GAINS[kind] if config.box_gain is None else config.box_gain
+    class_gain = CLASS_GAINS[kind] if config.class_gain is None else config.class_gain
     class_loss = CrossEntropy(config.class_positive_weight, config.label_smoothing)
     if isinstance(model.head, AnchorHead):
-        gains = (box_gain, config.class_gain, config.object_gain)
+        gains = (box_gain, class_gain, config.object_gain)
         return AnchorLoss(
             model.head, gains, config.anchor_ratio, class_loss, CrossEntropy(config.object_positive_weight)
         )
-    loss = AnchorFreeLoss((box_gain, config.class_gain, config.distribution_gain), class_loss)
+    loss = AnchorFreeLoss((box_gain, class_gain, config.distribution_gain), class_loss)
     return MaskLoss(loss, config.mask_gain, model.head.prototype_stride) if isinstance(model.head, MaskHead) else loss

@@ -14,7 +14,8 @@ SECOND_BETA = 0.99  # runs are short, and 0.999 would remember their first steps
 # values from 0.012..1.02 to 0.77..1.23.
 NEWTON_SCHULZ = ((7.866, -21.997, 15.602), (3.495, -2.521, 0.483), (2.532, -1.812, 0.409))
 ROWS_AT_ONCE = 64  # the cost grows with the rows that are made orthogonal to each other
-UPDATE_SIZE = 0.07  # root mean square, in learning rates; Liu et al.'s 0.2 cost 0.015 AP in short fine-tunings
+# Root mean squares, in learning rates. What is trained already would be worn away by steps of the usual size.
+NEW_UPDATE_SIZE, PRETRAINED_UPDATE_SIZE = 0.2, 0.08
 
 
 def make_optimizer(
@@ -33,6 +34,7 @@ def make_optimizer(
                 "lr_share": config.pretrained_lr if role.pretrained else 1.0,
                 "weight_decay": 0.0 if role.kind == "vector" else config.weight_decay,
                 "matrices": [flat.places[name].shape for name in names] if role.kind == "hidden" else [],
+                "update_size": PRETRAINED_UPDATE_SIZE if role.pretrained else NEW_UPDATE_SIZE,
             }
         )
     optimizer: torch.optim.Optimizer
@@ -83,7 +85,8 @@ class Muon(torch.optim.AdamW):
             rows = ROWS_AT_ONCE if shape[0] % ROWS_AT_ONCE == 0 else shape[0]
             matrices = update[start : start + count * padded(size)].view(count, -1)[:, :size]
             blocks = matrices.view(-1, rows, size // shape[0])  # only a matrix that is not cut up has padding
-            torch.mul(orthogonalised(blocks.to(self.dtype)), UPDATE_SIZE * max(blocks.shape[1:]) ** 0.5, out=blocks)
+            scale = group["update_size"] * max(blocks.shape[1:]) ** 0.5
+            torch.mul(orthogonalised(blocks.to(self.dtype)), scale, out=blocks)
             start += count * padded(size)
         parameter.addcmul_(update.add_(parameter, alpha=group["weight_decay"]), goes_ahead, value=-group["lr"])
 

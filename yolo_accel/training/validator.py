@@ -37,7 +37,7 @@ class Validator:
         """None, on every rank, if one of them was asked to stop. A resumed run then validates again."""
         self.model.load_state_dict(weights)
         found, stopped = [], False
-        for in_image in self.detections.of(self.model.folded(), self.group.rank, self.group.ranks):
+        for in_image in self.detections.of(self.model, self.group.rank, self.group.ranks):
             self.group.watch.tick()
             found.append(in_image)
             if stopped := wants_to_stop():

@@ -52,7 +52,7 @@ def draw_plan(config: Config, step: int, batch_size: int, mixing: bool) -> Plan:
     with_own = np.column_stack([np.zeros(batch_size, int), partners[:, :3]])
     main, blended = (_view(random, config, ages, is_mosaic) for ages in (with_own, partners[:, 3:7]))
     blend = random.beta(32, 32, batch_size) * (random.random(batch_size) < config.mixup * mixing)
-    reach = np.array([config.hsv_h, config.hsv_s, config.hsv_v])
+    reach = np.array([config.hsv_h, config.hsv_s or 0, config.hsv_v or 0])
     return Plan(main, blended, blend, random.uniform(-reach, reach, (batch_size, 3)) + np.array([0, 1, 1]))
 
 
@@ -85,7 +85,7 @@ def _view(random: np.random.Generator, config: Config, ages: np.ndarray, is_mosa
 
     look_at, turn, shear, shift, tilt = (identity() for _ in range(5))
     look_at[:, :2, 2] = within(0.5, 2) * is_mosaic[:, None]
-    angle, scale = np.radians(within(config.degrees)), 1 + within(config.scale)
+    angle, scale = np.radians(within(config.degrees)), 1 + within(config.scale or 0)
     turn[:, 0, 0] = turn[:, 1, 1] = np.cos(angle) * scale
     turn[:, 1, 0] = np.sin(angle) * scale
     turn[:, 0, 1] = -turn[:, 1, 0]
