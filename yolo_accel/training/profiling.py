@@ -1,5 +1,6 @@
 """What `yolo-accel profile` does: take one rank's steps of a run, off the record, and see where their time goes."""
 
+import os
 import time
 from collections import Counter
 from collections.abc import Iterator
@@ -99,6 +100,7 @@ class Stepper:
 
     def traced(self, trace: Path | None) -> tuple[dict[str, float], float | None]:
         """The seconds in each operator, or each kernel of a GPU, and the waits for that GPU."""
+        os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # it logs its every start and stop as if they were errors
         with torch.profiler.profile() as profiler:
             self.take(TRACED_STEPS)
         if trace:
