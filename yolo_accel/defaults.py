@@ -36,7 +36,7 @@ def with_defaults(config: Config, facts: Facts) -> Config:
         "lr": LEARNING_RATES[config.optimizer] * min(2, (batch_size / REFERENCE_BATCH) ** 0.5),
         "weight_decay": WEIGHT_DECAYS[config.optimizer],
         "warmup_epochs": min(3, config.epochs / 20),
-        "close_mosaic": min(10, config.epochs // 10),
+        "close_mosaic": min(10, config.epochs // 5),
         "freeze": facts.freezable_layers if config.epochs * facts.train_images <= SHORT_RUN else 0,
         "val_every": max(1, min(affordable, config.epochs // FEWEST_VALIDATIONS)),
         **{key: round(strength * full, 3) for key, full in FULL_AUGMENTATION.items()},

@@ -15,7 +15,7 @@ from torch import Tensor
 from yolo_accel.data.augment.boxes import BEFORE_ORIGIN, SMALLEST_SIDE, SMALLEST_VISIBLE_SHARE
 from yolo_accel.objects import grid_over
 
-TARGET_SIDE = 16
+TARGET_SIDE = 24
 PROBE_SIDE = 64  # of the grid that finds a mask's extent
 POINTS_AT_ONCE = 2**22
 
