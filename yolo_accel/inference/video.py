@@ -11,10 +11,13 @@ import numpy as np
 
 from yolo_accel.data.images import UnreadableImage
 from yolo_accel.errors import UserError
+from yolo_accel.inference.containers import looks_whole
 
 USUAL_RATE = 25.0  # frames a second, where a file states none
 _MOST_BAD_FRAMES = 100  # in a row; after so many, the video has ended
-_SLACK = 0.5  # seconds; a container's length is that of its longest track
+_SLACK = 0.5  # seconds
+_FASTEST_RATE = 600  # a file whose rate varies may state that of its clock instead
+_FRAMES_TIMED = 30
 
 os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")  # what goes wrong is said here, once and with the file's name
 
@@ -22,7 +25,7 @@ os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")  # what goes wrong is said
 def read_frames(path: Path) -> Iterator[np.ndarray]:
     """Upright RGB. A video that is cut short or damaged gives the frames that it has, and then raises."""
     with _opened(path) as capture:
-        declared, rate = int(capture.get(cv2.CAP_PROP_FRAME_COUNT)), _rate(capture)
+        declared, rate = int(capture.get(cv2.CAP_PROP_FRAME_COUNT)), capture.get(cv2.CAP_PROP_FPS) or USUAL_RATE
         count, reached, failures, damaged = 0, 0.0, 0, False
         while failures < _MOST_BAD_FRAMES:
             found, frame = capture.read()
@@ -33,7 +36,9 @@ def read_frames(path: Path) -> Iterator[np.ndarray]:
             failures, damaged = 0, damaged or bool(failures)
             yield cv2.cvtColor(frame, cv2.COLOR_BGR2RGB, dst=frame)
     # Where the rate varies, the declared count is only the length in other units.
-    if not count or damaged or max(count / rate, reached) < declared / rate - _SLACK:
+    is_short = max(count / rate, reached) < declared / rate - _SLACK
+    # A whole file is short too if its sound outlasts its pictures, or if it was trimmed and still holds what was cut.
+    if not count or damaged or (is_short and not looks_whole(path)):
         raise UnreadableImage(str(path), f"truncated or damaged: {count:,} of {max(0, declared):,} frames were read")
 
 
@@ -47,7 +52,7 @@ class VideoWriter:
 
     def __init__(self, path: Path, source: Path, width: int, height: int) -> None:
         with _opened(source) as capture:
-            rate = _rate(capture)
+            rate = round(_rate(capture), 2)  # MPEG-4 counts time in 16 bits
         self.path, self.frames = path, 0
         self.size = width + width % 2, height + height % 2  # colour is stored for pairs of pixels
         with _quietly():
@@ -97,8 +102,13 @@ def _quietly() -> Iterator[None]:
 
 
 def _rate(capture: cv2.VideoCapture) -> float:
-    rate = capture.get(cv2.CAP_PROP_FPS)
-    return rate if 0.01 < rate <= 1000 else USUAL_RATE
+    """As the file states it, or else as its first frames are timed."""
+    if 0.01 < (stated := capture.get(cv2.CAP_PROP_FPS)) <= _FASTEST_RATE:
+        return stated
+    moments = [capture.get(cv2.CAP_PROP_POS_MSEC) / 1000 for _ in range(_FRAMES_TIMED) if capture.grab()]
+    if len(set(moments)) < 2:
+        return USUAL_RATE
+    return float(np.clip((len(moments) - 1) / np.ptp(moments), 0.01, _FASTEST_RATE))
 
 
 def _spelled(path: Path) -> str:
