@@ -81,8 +81,9 @@ def _opened(path: Path) -> Iterator[cv2.VideoCapture]:
         path.open("rb").close()
     except OSError as error:
         raise UnreadableImage(str(path), error.strerror or str(error)) from None
-    with _quietly():
-        capture = cv2.VideoCapture(_spelled(path), cv2.CAP_FFMPEG)
+    capture = cv2.VideoCapture()
+    with _quietly(), suppress(cv2.error):
+        capture.open(_spelled(path), cv2.CAP_FFMPEG)
     try:
         if not capture.isOpened():
             raise UnreadableImage(str(path), "not a whole video, or in a form that OpenCV cannot read")
@@ -94,11 +95,12 @@ def _opened(path: Path) -> Iterator[cv2.VideoCapture]:
 
 @contextmanager
 def _quietly() -> Iterator[None]:
-    level = cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
+    set_level = getattr(cv2.utils, "logging", cv2).setLogLevel  # older versions have it at the top
+    level = set_level(0)
     try:
         yield
     finally:
-        cv2.utils.logging.setLogLevel(level)
+        set_level(level)
 
 
 def _rate(capture: cv2.VideoCapture) -> float:
@@ -112,5 +114,8 @@ def _rate(capture: cv2.VideoCapture) -> float:
 
 
 def _spelled(path: Path) -> str:
-    """Absolute, so that FFmpeg takes no part of it for a protocol; and bytes, since a name need not be UTF-8."""
-    return os.fsencode(path.absolute())  # type: ignore[return-value]
+    """Absolute, so that FFmpeg takes no part of it for a protocol. Bytes, which older versions refuse, only if not UTF-8."""
+    name = os.fsencode(path.absolute())
+    with suppress(UnicodeDecodeError):
+        return name.decode()
+    return name  # type: ignore[return-value]
