@@ -147,6 +147,19 @@ def test_the_input_folder_may_be_the_output_and_nothing_in_it_is_lost(command, d
     assert before.items() < contents(tmp_path).items()
 
 
+@pytest.mark.parametrize("name", ["labels/a.txt", "labels/b.txt", "drawn/kept/a.jpg"])
+def test_overwrite_spares_what_the_user_has_corrected_or_added(command, detector, tmp_path, name):
+    save_video(tmp_path / "clip.mp4", 2)
+    predict = ("predict", detector, save(tmp_path / "a.png"), "clip.mp4", "--out", "out", "--overwrite")
+    command(*predict, "--labels")
+    Path("out/drawn/.DS_Store").touch()
+    command(*predict, "--labels")
+    Path("out", name).parent.mkdir(exist_ok=True), Path("out", name).write_text("0 0.5 0.5 0.1 0.1")
+    before = contents(tmp_path)
+    assert f"would remove out/{name}" in command(*predict, status=2).stderr
+    assert contents(tmp_path) == before
+
+
 @pytest.mark.parametrize("model", ["detector", "segmenter"])
 def test_labels_read_back_as_the_predictions(command, request, outlines, model):
     """Taken for the truth, they give the model that made them a nearly perfect score."""
@@ -209,6 +222,7 @@ def test_classes_are_chosen_by_name_or_number(command, detector, tmp_path, class
         (["a.png", "--imgsz", "70"], "--imgsz 64"),
         (["a.png", "--batch-size", "0"], "at least 1"),
         (["a.png", "--precision", "fp16"], "cannot compute in fp16"),
+        (["a.png", "--devices", "cuda:0"], "Give GPU numbers"),
         (["a.png", "--out", "a.png"], "Cannot write a.png"),
     ],
 )
@@ -218,7 +232,7 @@ def test_a_mistake_is_named_and_writes_nothing(command, detector, tmp_path, argu
     assert sorted(path.name for path in tmp_path.iterdir()) == ["a.png", "empty"]
 
 
-def test_an_interrupted_prediction_leaves_whole_json(start, detector, tmp_path):
+def test_an_interrupted_prediction_leaves_whole_json(command, start, detector, tmp_path):
     image = save(tmp_path / "in/0.png", cv2.resize(scene(), None, fx=6, fy=6))
     for copy in range(1, 3000):
         os.link(image, image.with_stem(str(copy)))
@@ -229,3 +243,4 @@ def test_an_interrupted_prediction_leaves_whole_json(start, detector, tmp_path):
     index = index_of(tmp_path / "out")
     assert index["complete"] is False
     assert 0 < len(index["images"]) < 3000
+    command("predict", detector, image, "--out", "out", "--overwrite")

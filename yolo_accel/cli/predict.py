@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from yolo_accel.config import validated
 from yolo_accel.distributed.machine import select_devices
 from yolo_accel.errors import UserError
 from yolo_accel.terminal import plain, say
@@ -36,7 +37,7 @@ def predict(
 ) -> None:
     """Find objects in images and videos. Writes drawn copies, predictions.json and, if asked, YOLO labels."""
     began = time.monotonic()
-    select_devices(devices)
+    select_devices(validated({"devices": devices}).devices)
 
     from tqdm import tqdm
 

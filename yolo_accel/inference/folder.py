@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, TextIO
 
 import cv2
 import numpy as np
+import xxhash
 
 from yolo_accel.data.images import UnreadableImage
 from yolo_accel.errors import UserError
@@ -28,6 +29,7 @@ INDEX, DRAWN, LABELS = "predictions.json", "drawn", "labels"
 RUNS = Path("runs")
 JPEG_QUALITY = 90
 _LONGEST_JPEG_SIDE = 65_500
+_NOBODYS = (RESULTS_MARK, ".DS_Store", "Thumbs.db")
 _INDEX_START = '{"written_by": "yolo-accel predict",\n'
 
 
@@ -83,6 +85,7 @@ class Folder:
                     tally.frames += result.frame is not None
                     tally.objects.update(result.names)
                     tell(result)
+                video.close()
                 complete = True
             finally:
                 unreadable = [{"path": str(file.path), "cause": cause} for file, cause in tally.unreadable]
@@ -114,6 +117,8 @@ class Folder:
     def _save(self, name: str, content: bytes) -> str:
         path = self.path / name
         path.parent.mkdir(parents=True, exist_ok=True)
+        with (self.path / name.partition("/")[0] / RESULTS_MARK).open("a") as mark:
+            mark.write(f"{_receipt(name, lambda: content)}\n")
         with path.open("xb") as file:
             file.write(content)
         return name
@@ -135,6 +140,20 @@ class Folder:
         for file in self.files if doomed else ():
             if doomed & {*Path(os.path.realpath(file.path)).parents, *file.path.absolute().parents}:
                 raise UserError(f"--overwrite would remove the source {file.path}.", "Give --out another folder.")
+        for path in self._users_files():
+            raise UserError(
+                f"--overwrite would remove {path}, which has been added or changed since `predict` ran.",
+                "Move it, or give --out another folder.",
+            )
+
+    def _users_files(self) -> Iterator[Path]:
+        """Among earlier results, such as labels that have been corrected."""
+        for folder in filter(Path.is_dir, self.earlier):
+            receipts = set((folder / RESULTS_MARK).read_text().split())
+            for path in folder.rglob("*"):
+                name = path.relative_to(self.path).as_posix()
+                if not (path.is_dir() or path.name in _NOBODYS or _receipt(name, path.read_bytes) in receipts):
+                    yield path
 
     def _prepared(self, classes: list[str]) -> TextIO:
         for part in self.earlier:
@@ -144,8 +163,6 @@ class Folder:
             self.path = _new_numbered()
         # A name that is not UTF-8 goes in as JSON's escapes, which Python reads back to the same name.
         index = (self.path / INDEX).open("x", encoding="utf-8", errors="backslashreplace")
-        for name in self.parts[1:]:
-            self._save(f"{name}/{RESULTS_MARK}", b"")
         if LABELS in self.parts:
             self._save(f"{LABELS}/classes.txt", "".join(f"{' '.join(name.split())}\n" for name in classes).encode())
         return index
@@ -189,6 +206,11 @@ def _is_ours(part: Path) -> bool:
     with suppress(FileNotFoundError, NotADirectoryError, IsADirectoryError), part.open("rb") as file:
         return file.read(len(_INDEX_START)).strip() == _INDEX_START.strip().encode()
     return (part / RESULTS_MARK).exists()
+
+
+def _receipt(name: str, content: Callable[[], bytes]) -> str:
+    """A folder's mark lists one for each file that was written. Pictures and videos are known by their names alone."""
+    return xxhash.xxh3_64_hexdigest(os.fsencode(_folded(name)) + (content() if name.endswith(".txt") else b""))
 
 
 def _new_numbered() -> Path:
