@@ -21,6 +21,8 @@ from yolo_accel.cli import main
 from yolo_accel.evaluation.network import decoded_outputs
 from yolo_accel.evaluation.suppression import suppress_overlaps
 from yolo_accel.inference import onnx_graph
+from yolo_accel.inference.agreement import Disagreement, compare_outputs
+from yolo_accel.inference.metadata import Metadata
 from yolo_accel.inference.predictor import load
 from yolo_accel.models import heads
 from yolo_accel.models.blocks import Conv
@@ -200,6 +202,20 @@ def test_an_export_that_differs_from_its_source_is_not_written(command, detector
     monkeypatch.setattr(Conv, "fold", lambda self: setattr(self, "bn", torch.nn.Identity()))
     assert "differ by" in command("export", detector, "--format", form, "--static", "--out", ".", status=2).stderr
     assert not list(Path().iterdir())
+
+
+def test_classes_that_are_mixed_up_are_noticed_however_low_the_scores():
+    model = tiny.tiny_model().eval()
+    for tower in model.head.classes:
+        tower[-1].bias.data[:] = torch.tensor([-7.0, -9.0])
+
+    def mixed_up(images):
+        boxes, scores = decoded_outputs(model, images)
+        assert scores.max() < 0.002
+        return boxes, scores.flip(-1)
+
+    with pytest.raises(Disagreement, match="scores differ"):
+        compare_outputs(mixed_up, model, Metadata("tiny", "detect", tiny.CLASSES, 64, model.stride, []))
 
 
 def test_an_nms_that_differs_from_ours_is_not_written(command, trained, monkeypatch):

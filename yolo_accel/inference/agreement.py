@@ -14,7 +14,8 @@ from yolo_accel.inference.metadata import Metadata
 from yolo_accel.models.graph import Detector
 
 Run = Callable[[Tensor], Sequence[Tensor]]
-TOLERANCE = 2e-3  # of the image's side or the box's, of a score of 1, and of the largest mask value
+TOLERANCE = 2e-3  # of the image's side or the box's, of the best score, and of the largest mask value
+LEAST_BEST_SCORE = 0.01  # a trained model sees next to nothing in these images, so a share of 1 would pass any scores
 LEAST_SHARE_KEPT_ALIKE = 0.95  # an overlap that lies on the threshold may fall either way
 
 
@@ -50,7 +51,8 @@ def compare_outputs(run: Run, source: Detector, metadata: Metadata) -> Differenc
             raise Disagreement(f"its outputs have other shapes for images of {tuple(images.shape)}")
         errors = [(ours - theirs).abs() for ours, theirs in zip(actual, expected, strict=True)]
         allowed = [TOLERANCE * expected[0].abs().amax(-1, keepdim=True).clamp(min=metadata.imgsz)]
-        allowed += [TOLERANCE * part.abs().max().clamp(min=1) for part in expected[1:]]
+        allowed += [TOLERANCE * expected[1].max().clamp(min=LEAST_BEST_SCORE)]
+        allowed += [TOLERANCE * part.abs().max().clamp(min=1) for part in expected[2:]]
         for name, error, limit in zip(("boxes", "scores", "coefficients", "prototypes"), errors, allowed, strict=False):
             if not (error <= limit).all():
                 raise Disagreement(f"its {name} differ by {error.max():.3g}")
