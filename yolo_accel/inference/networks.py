@@ -48,9 +48,11 @@ def use_every_core() -> None:
 
 
 def _default_precision(model: Detector, device: torch.device) -> str:
-    """Reduced only where AP has been measured to hold."""
-    is_timm = model.architecture.layers[0].block == "Timm"
-    return "bf16" if device.type == "cpu" and supports(device, "bf16") and not is_timm else "fp32"
+    """Not reduced for a timm backbone, which may be anything, nor for depthwise convolutions, whose scores it moves."""
+    is_delicate = model.architecture.layers[0].block == "Timm" or any(
+        isinstance(module, torch.nn.Conv2d) and 1 < module.groups == module.in_channels for module in model.modules()
+    )
+    return "bf16" if device.type == "cpu" and supports(device, "bf16") and not is_delicate else "fp32"
 
 
 def _named(name: Device) -> torch.device:
