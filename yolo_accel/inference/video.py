@@ -114,8 +114,8 @@ def _rate(capture: cv2.VideoCapture) -> float:
 
 
 def _spelled(path: Path) -> str:
-    """Absolute, so that FFmpeg takes no part of it for a protocol. Bytes, which older versions refuse, only if not UTF-8."""
+    """Absolute, so that FFmpeg takes no part of it for a protocol. Older versions refuse a name in bytes."""
     name = os.fsencode(path.absolute())
     with suppress(UnicodeDecodeError):
         return name.decode()
-    return name  # type: ignore[return-value]
+    return name  # type: ignore[return-value]  # it is not UTF-8
