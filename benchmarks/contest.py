@@ -46,8 +46,8 @@ class Result:
 
 def parser(description: str | None) -> argparse.ArgumentParser:
     made = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
-    made.add_argument("data", nargs="+", type=Path)
-    made.add_argument("--out", type=Path, required=True, help="what it holds already is not run again")
+    made.add_argument("data", nargs="+", type=Path, help="folders, each with a name of its own")
+    made.add_argument("--out", type=Path, required=True, help="a command that it holds is not run again")
     made.add_argument("--peer-python", default=sys.executable)
     made.add_argument("--imgsz", type=int, default=320)
     return made
@@ -64,6 +64,8 @@ class Contest:
         self.environment = os.environ | offline_environment(self.folder)
         if not self.data.exists():
             write_as_yolo(data, self.data, task)
+        if (source := yaml.safe_load(self.data.read_text())["source"]) != [str(data.resolve()), task]:
+            sys.exit(f"{self.folder} holds a contest on {source}. Give another --out.")
 
     def ours(self, name: str, *options: object) -> Result:
         run = self.folder / name
@@ -90,7 +92,8 @@ class Contest:
         )
 
     def _result(self, run: Path, prepare: list, train: list, detect: list, first_class: int) -> Result:
-        if (kept := run / "result.json").exists():
+        kept, asked = run / "result.json", run / "commands.txt"
+        if kept.exists() and asked.read_text() == str([prepare, train]):
             return Result(**json.loads(kept.read_text()))
         # Each side scans the data anew.
         for leftover in (run, self.folder / "cache"):
@@ -112,6 +115,7 @@ class Contest:
                 for kind in ("bbox", "segm")[: 1 + (self.task != "detect")]
             },
         )
+        asked.write_text(str([prepare, train]))
         kept.write_text(json.dumps(asdict(result)))
         print(f"{self.folder.name} {run.name}: AP {result.ap['bbox']:.3f} in {seconds:.0f} s", file=sys.stderr)
         return result
@@ -162,7 +166,7 @@ def write_as_yolo(source: Path, description: Path, task: str) -> None:
     truth |= {"info": {}, "categories": [{"id": number} for number in range(len(data.classes))]}
     description.with_name("truth.coco").write_text(json.dumps(truth))
     folders = {"path": str(description.parent), "train": "train/images", "val": "val/images"}
-    description.write_text(yaml.safe_dump(folders | {"names": data.classes}))
+    description.write_text(yaml.safe_dump(folders | {"names": data.classes, "source": [str(source.resolve()), task]}))
 
 
 def scored(description: Path, found: list[dict], first_class: int, kind: str) -> float:

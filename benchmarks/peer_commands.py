@@ -43,10 +43,12 @@ def train(weights: str, task: str, out: str, **options: object) -> None:
             with Path(out, "metrics.jsonl").open("a") as file:
                 print(json.dumps(epoch), file=file)
 
-    yolo = YOLO(weights, task=task)
+    def use_all_cores(_: object) -> None:
+        """It holds torch to one thread on the CPU, and does so again for its closing validation."""
+        torch.set_num_threads(cores)
+
+    yolo, cores = YOLO(weights, task=task), len(os.sched_getaffinity(0))
     callbacks = {
-        # It holds torch to one thread on the CPU.
-        "on_train_start": lambda _: torch.set_num_threads(len(os.sched_getaffinity(0))),
         "on_train_epoch_start": lambda _: mark("began"),
         "on_train_epoch_end": lambda _: mark("ended"),
         "on_val_start": lambda _: mark("validating"),
@@ -55,7 +57,10 @@ def train(weights: str, task: str, out: str, **options: object) -> None:
     }
     for event, callback in callbacks.items():
         yolo.add_callback(event, callback)
-    yolo.train(plots=False, project=out, name=".", exist_ok=True, **options)
+    for event in ("on_train_start", "on_val_start"):
+        yolo.add_callback(event, use_all_cores)
+    # Left to itself, it counts the machine's cores, and not those that it may use.
+    yolo.train(workers=min(8, cores), plots=False, project=out, name=".", exist_ok=True, **options)
 
 
 def detect(run: str, data: str, imgsz: int, out: str) -> None:

@@ -3,8 +3,8 @@
     python benchmarks/throughput.py DATA --out OUT --peer-python PYTHON_WITH_ULTRALYTICS
 
 On a GPU, add `--imgsz 640 --models yolov5nu yolov5lu --cores 0 2`: each model with all the cores, and with Colab's two.
-`--models yolov9t:yolo26n` sets one of our models beside another of the peer's. The first epoch, which fills caches on
-both sides, is left out of the speed. Options that are not known here go to our `train`.
+`--models yolov9t:yolo26n` sets one of our models beside another of the peer's. The first epoch, which warms both sides
+up, is left out of the speed. Options that are not known here go to our `train`.
 """
 
 import itertools

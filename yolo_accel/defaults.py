@@ -38,7 +38,7 @@ def with_defaults(config: Config, facts: Facts) -> Config:
         "warmup_epochs": min(3, config.epochs / 20),
         "close_mosaic": min(10, config.epochs // 5),
         "freeze": facts.freezable_layers if config.epochs * facts.train_images <= SHORT_RUN else 0,
-        "val_every": max(1, min(affordable, config.epochs // FEWEST_VALIDATIONS)),
+        "val_every": 1 if config.patience else max(1, min(affordable, config.epochs // FEWEST_VALIDATIONS)),
         **{key: round(strength * full, 3) for key, full in FULL_AUGMENTATION.items()},
     }
     return replace(config, **{key: value for key, value in chosen.items() if getattr(config, key) is None})

@@ -42,3 +42,7 @@ def test_a_run_that_freezes_by_default_says_so_and_resumes_to_the_same_bits(star
     before, after = load_file(config["weights"]), load_file(tmp_path / "whole/weights/last.safetensors")
     is_same = [before[key].equal(after[key]) for key in (f"layers.{index}.conv.weight" for index in range(4))]
     assert config["freeze"] == 3 and is_same == [True, True, True, False]
+
+
+def test_patience_gets_a_validation_in_every_epoch():
+    assert with_defaults(Config(epochs=100, patience=2), Facts(400, 200, gpus=0)).val_every == 1

@@ -108,6 +108,8 @@ class Stepper:
         operators: Counter[str] = Counter()
         for event in profiler.events() or []:
             if event.device_type == (DeviceType.CUDA if self.on_gpu else DeviceType.CPU):
+                if self.on_gpu and event.is_user_annotation:  # it spans kernels that are counted already
+                    continue
                 microseconds = event.self_device_time_total if self.on_gpu else event.self_cpu_time_total
                 operators[event.name] += microseconds / 1e6 / TRACED_STEPS
         waits = sum(event.name in WAITS for event in profiler.events() or []) / TRACED_STEPS
