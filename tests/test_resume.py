@@ -139,7 +139,7 @@ def test_the_loss_scaler(train, tmp_path, optimizer):
         "        return super().prepare_optimizer(*args)\n"
         "    def unscale_gradients(self, optimizer):\n"
         "        self.scaler.unscale_(optimizer.optimizer)\n"
-        "sys.modules['yolo_accel.training.setup'].Accelerator = Scaled"
+        "sys.modules['yolo_accel.training.hardware'].Accelerator = Scaled"
     )
     overflow = "h = the('Learner').flat.trained[0].register_hook(lambda gradient: h.remove() or gradient / 0)"
     faults = [Fault(scaled, None, "model", once=False), Fault(overflow, step=4)]
