@@ -14,6 +14,7 @@ from tests.harness.jobs import Fault, incidents_of, result_of, status_of, wait_f
 TIMEOUT = 6
 IMPATIENT = ("--stall-timeout", TIMEOUT)
 SLACK = 4  # seconds, for a loaded machine
+LATE_READ = "__import__('threading').Timer(0.2, watch.reading('late.png')(int)).start(); hold_the_gil()"
 
 
 @pytest.mark.parametrize(
@@ -22,6 +23,7 @@ SLACK = 4  # seconds, for a loaded machine
         ("die(signal.SIGSTOP)", 0, "SIGSTOP"),
         pytest.param("die(signal.SIGSTOP)", 1, "SIGSTOP", marks=pytest.mark.slow),
         ("hold_the_gil()", 1, "in hold_the_gil"),
+        pytest.param(LATE_READ, 1, "in hold_the_gil", id="a worker ends its read meanwhile"),
         pytest.param("__import__('re').match('(a*)*b', 'a' * 99)", 0, "in match", marks=pytest.mark.slow),
     ],
 )

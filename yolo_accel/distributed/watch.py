@@ -104,7 +104,9 @@ class Watch:
         finally:
             self.slot.reading[line].value = b""
             self._free_lines.append(line)
-            self.tick()
+            # A step waits for no file. A read ahead that ends during a stuck one would pass for a slow pace.
+            if not self.slot.phase.endswith(b"step"):
+                self.tick()
 
     @property
     def asked_to_stop(self) -> bool:
