@@ -8,12 +8,13 @@ import time
 from pathlib import Path
 
 import torch
-from ultralytics import YOLO
+from ultralytics import YOLO, settings
 from ultralytics.nn.tasks import DetectionModel, SegmentationModel, yaml_model_load
 
 
 def start(model: str, task: str, body: str | None, out: str) -> None:
     """Save the model with a new head, on the same body as ours."""
+    settings.update(mlflow=False, tensorboard=False, wandb=False)  # it would spend time on any that is installed
     description = yaml_model_load(f"{model.removesuffix('u')}.yaml")  # its yolov5 files describe the `u` models
     if task == "segment":
         description["head"][-1][2:] = ["Segment", ["nc", 32, 256]]
