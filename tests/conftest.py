@@ -1,11 +1,13 @@
 import os
 from pathlib import Path
+from typing import NamedTuple
 
 import pytest
 from filelock import FileLock
 
 from tests.harness import tiny
 from tests.harness.jobs import CLI, MODULE, Job
+from yolo_accel.cli import main
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -45,6 +47,30 @@ def tiny_options(tiny_data, tmp_path_factory):
 @pytest.fixture
 def run(tmp_path):
     return tmp_path / "run"
+
+
+class Ended(NamedTuple):
+    status: int
+    stdout: str
+    stderr: str
+
+
+@pytest.fixture
+def command(capfd, monkeypatch, tmp_path):
+    """Runs `yolo-accel` in this process, which saves importing torch each time, and requires an exit status."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")  # so that the command leaves this process's threads alone
+
+    def command(*arguments, status=0):
+        capfd.readouterr()
+        with pytest.raises(SystemExit) as exit:
+            main(list(map(str, arguments)))
+        ended = Ended(exit.value.code or 0, *capfd.readouterr())
+        assert ended.status == status, ended.stderr
+        return ended
+
+    return command
 
 
 @pytest.fixture

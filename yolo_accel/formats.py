@@ -1,4 +1,4 @@
-"""The version of what we store: weights files and checkpoints."""
+"""The version of what we store: runs, checkpoints, weights files and exports. docs/formats.md describes them."""
 
 from pathlib import Path
 from typing import TypeVar
@@ -12,7 +12,7 @@ Stored = TypeVar("Stored")
 
 
 class _Versioned(msgspec.Struct):
-    format_version: int
+    format_version: int = FORMAT_VERSION
 
 
 def decode_versioned(document: bytes, kind: type[Stored], origin: Path) -> Stored:

@@ -1,42 +1,15 @@
-from typing import NamedTuple
-
 import pytest
 from filelock import FileLock
 from msgspec.structs import replace
 
 from tests.harness import tiny
 from tests.harness.jobs import CLI, Job
-from yolo_accel.cli import main
 from yolo_accel.models.catalogue import read_weights
 from yolo_accel.models.graph import Detector, Layer
 from yolo_accel.models.weights import Description, Weights
 
 EPOCHS = {"segmenter": 10, "anchored": 30}
 RECIPE = ["--imgsz", 64, "--batch-size", 8, "--lr", 0.02, "--mosaic", 0, "--scale", 0.1]
-
-
-class Ended(NamedTuple):
-    status: int
-    stdout: str
-    stderr: str
-
-
-@pytest.fixture
-def command(capfd, monkeypatch, tmp_path):
-    """Runs `yolo-accel` in this process, which saves importing torch each time, and requires an exit status."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    monkeypatch.setenv("OMP_NUM_THREADS", "1")  # so that the command leaves this process's threads alone
-
-    def command(*arguments, status=0):
-        capfd.readouterr()
-        with pytest.raises(SystemExit) as exit:
-            main(list(map(str, arguments)))
-        ended = Ended(exit.value.code or 0, *capfd.readouterr())
-        assert ended.status == status, ended.stderr
-        return ended
-
-    return command
 
 
 @pytest.fixture(scope="session")

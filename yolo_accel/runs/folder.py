@@ -14,6 +14,7 @@ import msgspec
 from yolo_accel.config import Config, as_recipe, read_recipe, validated
 from yolo_accel.errors import UserError
 from yolo_accel.files import write_whole
+from yolo_accel.formats import decode_versioned
 from yolo_accel.runs.lease import Lease
 from yolo_accel.runs.status import Status
 from yolo_accel.terminal import plain
@@ -70,6 +71,7 @@ class Run:
 
     def config(self) -> Config:
         """A run's own copy of its data moves with it, and another run's may have taken the old place."""
+        self.status()  # refuses a newer run, whose options would otherwise be taken for mistakes
         settings, own = read_recipe(self.path / "config.yaml"), self.path / OWN_DATA
         data = Path(settings.get("data") or "")
         if own.exists() and (data.name == OWN_DATA or (data.is_absolute() and not data.exists())):
@@ -91,7 +93,7 @@ class Run:
     def status(self) -> Status:
         """It is rewritten every second, so a power cut may leave it empty. Resuming does not need it."""
         with suppress(OSError, msgspec.DecodeError):
-            return msgspec.json.decode((self.path / "status.json").read_bytes(), type=Status)
+            return decode_versioned((self.path / "status.json").read_bytes(), Status, self.path)
         return Status()
 
     def state(self, status: Status) -> str:

@@ -4,6 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from yolo_accel.formats import FORMAT_VERSION
+
 State = Literal["running", "finished", "interrupted", "failed"]
 
 
@@ -28,3 +30,4 @@ class Status(Struct):
     seconds_left: float | None = None
     restarts: int = 0
     incidents: list[Incident] = []
+    format_version: int = FORMAT_VERSION  # of the whole folder
