@@ -4,8 +4,10 @@ import re
 from typing import get_args
 
 import msgspec
+import pytest
 
 from tests.harness.jobs import ROOT
+from tests.manual.pages import PAGES, named, prose
 from yolo_accel.config import Config
 
 PAGE = ROOT / "docs/options.md"
@@ -32,11 +34,22 @@ def test_the_option_reference_is_current():
     assert PAGE.read_text() == reference(), __doc__
 
 
-def test_links_between_pages_lead_somewhere():
-    pages = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
-    links = [(page, target) for page in pages for target in re.findall(r"\]\(([\w/.-]+)[#)]", page.read_text())]
-    assert links
-    assert [(page.name, target) for page, target in links if not (page.parent / target).exists()] == []
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", prose(page), re.M)
+    return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=named)
+def test_links_lead_to_a_file_and_its_heading(page):
+    for path, anchor in re.findall(r"\]\((?!https:)([^#)]*)#?([^)]*)\)", prose(page)):
+        target = page.parent / path if path else page
+        assert target.exists()
+        assert not anchor or anchor in anchors(target), path
+
+
+def test_the_readme_links_to_every_page():
+    readme = (ROOT / "README.md").read_text()
+    assert [page.name for page in ROOT.glob("docs/*.md") if f"(docs/{page.name})" not in readme] == []
 
 
 if __name__ == "__main__":
