@@ -263,6 +263,15 @@ def test_other_rows_are_refused_by_name(root, row, message):
     assert "a.txt:1" in found
 
 
+def test_lists_of_names_beside_each_splits_labels_must_agree(root):
+    (root / "data.yaml").unlink()
+    write(root / "train/labels/classes.txt", "cat\n")
+    write(root / "val/labels/classes.txt", "cat\ndog\n")
+    assert_clean(load(root))
+    write(root / "train/labels/classes.txt", "dog\ncat\n")
+    assert "give the same ids different names" in refusal(root)
+
+
 def test_litter_is_not_data_and_a_cache_is_never_unpickled(root):
     class Trap:
         def __reduce__(self):

@@ -87,12 +87,29 @@ def _draft(
     splits = {split: Split(found, read_labels(reading, found, keypoints)) for split, found in entries.items()}
     finder.report()
     if names is None:
-        folders = [root, *finder.stems, *map(os.path.dirname, finder.stems)]
-        files = (f"{folder}/{name}" for folder in folders for name in reading.disk.listing(folder).files)
-        if file := next((file for file in files if file.lower().endswith(_NAME_FILES)), None):
-            reading.notes.append(f"Class names: {file}")
-            names = _lines(reading, file, limits.DESCRIPTION_BYTES)
+        names = _names_in(reading, [root], [*finder.stems], [*map(os.path.dirname, finder.stems)])
     return Draft(format, names, splits, "cxcywh", "fractions")
+
+
+def _names_in(reading: Reading, *choices: list[str]) -> list[str] | None:
+    """From the first choice of folders that has files of names. Labelling tools add to theirs, so some may be short."""
+    for folders in choices:
+        lists = {}
+        for folder in dict.fromkeys(folders):
+            files = (f"{folder}/{name}" for name in reading.disk.listing(folder).files)
+            if file := next((file for file in files if file.lower().endswith(_NAME_FILES)), None):
+                lists[file] = _lines(reading, file, limits.DESCRIPTION_BYTES) or []
+        if lists:
+            longest = max(lists, key=lambda file: len(lists[file]))
+            for file, names in lists.items():
+                if names != lists[longest][: len(names)]:
+                    raise UserError(
+                        f"{file} and {longest} give the same ids different names.",
+                        "Renumber the labels to one list of classes, or give one data set's folder.",
+                    )
+            reading.notes.append(f"Class names: {longest}")
+            return lists[longest] or None
+    return None
 
 
 def _images_at(reading: Reading, place: str, bases: list[str], required: bool) -> list[str]:
