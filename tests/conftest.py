@@ -9,6 +9,8 @@ from tests.harness import tiny
 from tests.harness.jobs import CLI, MODULE, Job
 from yolo_accel.cli import main
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # some tests import onnxruntime themselves
+
 
 @pytest.fixture(scope="session", autouse=True)
 def cache_folder(tmp_path_factory):

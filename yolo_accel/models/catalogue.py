@@ -98,7 +98,8 @@ def weights_origin(name: str) -> str:
     if name in COCO_WEIGHTS:
         return f"downloaded from the Hub: {COCO_WEIGHTS[name][0]} (MIT){', without masks' * name.endswith('-seg')}"
     file = f"{name}.weights" if NAMED[name] in _DARKNET else f"{name.removesuffix('u')}.pt"
-    return f"fetch {file}{', for the body,' * name.endswith('u')} from {_published_at(file)}"
+    place = _published_at(file)
+    return f"fetch {file}{', for the body,' * name.endswith('u')} from {place}" if place else "none"
 
 
 def _read_from_hub(source: str) -> Weights:
