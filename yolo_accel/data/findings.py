@@ -60,7 +60,7 @@ _REFUSALS = {
     "no_images": ("splits with no readable image", "Check the split's path, and that its images were unpacked."),
     "no_objects": (
         "splits with nothing labelled",
-        "Labels go beside the images, or in `labels` next to `images`, with the images' names.",
+        "Labels go beside the images, or in `labels` next to `images`, with the images' names. A .csv is not read.",
     ),
     "all_crowds": (
         "splits where every object is a crowd, so that nothing can be learnt or scored",

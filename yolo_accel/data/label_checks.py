@@ -50,7 +50,7 @@ def checked_objects(reading: Reading, draft: Draft, labelled: Labelled) -> tuple
     classes = draft.classes
     if classes is None:
         classes = [str(index) for index in range(int(category[keep & (category < limits.CLASSES)].max(initial=-1)) + 1)]
-        reading.notes.append("The data names no classes, so they are called by their ids.")
+        reading.notes.append("The data names no classes, so they are called by their ids. A classes.txt can name them.")
     one_based = keep.any() and category[keep].min() >= 1 and category[keep].max() == len(classes)
     drop("one_based" if one_based else "unknown_class", (category < 0) | (category >= len(classes)), category)
 

@@ -19,6 +19,7 @@ from yolo_accel.data.masks import require_masks
 from yolo_accel.data.order import Order
 from yolo_accel.data.schedule import Schedule
 from yolo_accel.data.schema import flat, object_counts
+from yolo_accel.data.tiny_objects import on_tiny_objects
 from yolo_accel.defaults import Facts, with_defaults
 from yolo_accel.distributed.board import Job
 from yolo_accel.distributed.device import choose_device
@@ -147,6 +148,8 @@ def _start(config: Config, data: DetectionData, watch: Watch) -> Files:
     torch.manual_seed(config.seed)
     start = starting_model(config, data.classes, box_sizes, watch.say)
     require_fitting_size(config.imgsz, start.model)
+    if advice := on_tiny_objects(box_sizes(), config.imgsz):
+        watch.say(advice)
     if start.model.architecture.task == "segment":
         require_masks({name: data.splits[name] for name in ("train", "val")})
     elif config.copy_paste:
