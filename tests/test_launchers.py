@@ -77,10 +77,32 @@ def test_stray_variables_and_a_busy_default_port_do_no_harm(train, run, undistur
         with suppress(OSError):  # then something else has taken it
             taken.bind(("127.0.0.1", 29500))
             taken.listen()
-        job = train("--processes", 2, "--workers", 88, env={"RANK": "3", "WORLD_SIZE": "8", "LOCAL_RANK": "3"}).finish()
+        stray = {"RANK": "3", "WORLD_SIZE": "8", "LOCAL_RANK": "3", "GLOO_SOCKET_IFNAME": None}
+        stray |= {"ACCELERATE_GRADIENT_ACCUMULATION_STEPS": "3", "ACCELERATE_TORCH_DEVICE": "meta"}
+        note = "(folder / 'interface').write_text(os.environ['GLOO_SOCKET_IFNAME'])"
+        job = train("--processes", 2, "--workers", 88, env=stray, faults=[Fault(note, step=0)]).finish()
+    assert (job.folder / "interface").read_text() == "lo"
     assert "88 workers are more than a rank has cores for" in job.output
     assert not incidents_of(run)
     assert result_of(run) == result_of(undisturbed(2))
+
+
+@pytest.mark.parametrize(
+    ("env", "words"),
+    [({"ACCELERATE_USE_FSDP": "true"}, "set to use FSDP"), ({"CUDA_VISIBLE_DEVICES": "4"}, "shows only 1")],
+)
+def test_an_environment_that_cannot_work_is_refused(train, run, env, words):
+    assert words in train("--devices", 1, env=env).finish(2).output
+    assert not run.exists()
+
+
+def test_no_file_in_the_working_folder_is_imported_but_a_tracker_that_is_named(start, tiny_options, run, tmp_path):
+    for name in ("datasets", "msgspec"):
+        (tmp_path / f"{name}.py").write_text("raise SystemExit('imported from the working folder')")
+    shutil.copy(ROOT / "tests/harness/trackers.py", tmp_path / "mine.py")
+    console_script = [sys.executable, "-P", "-m", "yolo_accel"]
+    start(*console_script, "train", *tiny_options, "--epochs", 1, "--out", run, "--tracker", "mine:Writes").finish()
+    assert (run / "logs/tracked").read_text().split()[-1] == "finished"
 
 
 def test_the_slurm_script_requeues_a_job_that_is_out_of_time(start, tiny_options, run, tmp_path, undisturbed):

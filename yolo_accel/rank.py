@@ -2,7 +2,6 @@
 
 import gc
 import logging
-import shlex
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -10,19 +9,19 @@ from msgspec.structs import replace
 
 from yolo_accel.config import validated
 from yolo_accel.distributed.board import Job, Outcome
-from yolo_accel.distributed.launch import refuse_unworkable
+from yolo_accel.distributed.launch import overrule_accelerate, refuse_unworkable
 from yolo_accel.distributed.machine import select_devices
 from yolo_accel.distributed.watch import Watch
 from yolo_accel.runs.claim import Claim, claim_run
 from yolo_accel.runs.ranking import described
-from yolo_accel.terminal import duration
+from yolo_accel.terminal import duration, quoted
 
 if TYPE_CHECKING:
     from yolo_accel.training.setup import Training
 
 
 def run_rank(given: Mapping[str, Any], resume: bool, watch: Watch) -> Outcome:
-    config = validated(given)
+    config = asked = validated(given)
     refuse_unworkable(watch.launch, config.processes)
     earlier = watch.board.launch.read("job", Job)
     claim = _claim(given, resume, earlier, watch) if watch.launch.rank == 0 else None
@@ -31,7 +30,9 @@ def run_rank(given: Mapping[str, Any], resume: bool, watch: Watch) -> Outcome:
         watch.describe(Job.of(claim))
     elif earlier is None and watch.launch.first_here:
         watch.describe(Job(config.stall_timeout, config.max_restarts))
-    select_devices(config.devices)
+    if watch.launch.kind != "supervised":  # the supervisor has selected them
+        select_devices((config if watch.launch.ranks == 1 else asked).devices)  # only rank 0 knows the recorded ones
+    overrule_accelerate()
 
     # Only now: importing torch takes seconds, and most mistakes have been found without it.
     gc.disable()  # these imports make a million objects that never become garbage
@@ -75,7 +76,7 @@ def _results(training: "Training") -> str:
         f"Best: {', '.join(described(best))}, after epoch {best['epoch']}",
         f"Weights: {run.weights('best')}",
         f"Report: {run.report}",
-        f"Scores by class: yolo-accel val {shlex.quote(str(run.path))} --data {shlex.quote(str(config.data))}",
+        f"Scores by class: yolo-accel val {quoted(run.path)} --data {quoted(str(config.data))}",
     ]
     if config.data == "demo":
         lines.append("Next, try your own data: yolo-accel check DATA, then yolo-accel train --data DATA")

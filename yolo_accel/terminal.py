@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import sys
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -41,6 +42,11 @@ def say(text: str, stream: TextIO | None = None) -> None:
     with suppress(OSError):  # a closed terminal must not cost the checkpoint that follows it
         stream.write(f"{clear_line}{plain(text)}\n")
         stream.flush()
+
+
+def quoted(path: str | os.PathLike[str]) -> str:
+    """For a command that the user may paste. With forward slashes, a plain path suits Windows' shells too."""
+    return shlex.quote(os.fspath(path).replace(os.sep, "/"))
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

@@ -72,3 +72,9 @@ def test_restarts_for_want_of_memory_end_if_the_micro_batch_has_not_shrunk():
     finding, job = Judge().ended([View(0, "host", "step", died_of="OOM")], now=0), Job(120, 0, micro_batch=4)
     first = decide(finding, job, History(), False, True)
     assert (first.restart, decide(finding, job, first.history, False, True).restart) == (True, False)
+
+
+def test_a_rank_that_nccl_has_aborted_is_not_blamed_for_the_loss_of_its_peer():
+    aborted = View(0, "here", "step", died_of="SIGABRT")
+    peers = [View(1, "there", "step", died_of="SIGKILL"), View(1, "there", "step", reachable=False), View(1, "there")]
+    assert [Judge().ended([aborted, peer], now=0).view.rank for peer in peers] == [1, 1, 0]

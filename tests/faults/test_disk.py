@@ -77,6 +77,12 @@ def test_no_room_for_checkpoints_is_found_before_the_first_step(start, tiny_opti
     assert "checkpoints need" in job.output
 
 
+@pytest.mark.slow
+def test_a_mount_that_gives_no_size_is_not_taken_for_a_full_one(start, tiny_options, tmp_path):
+    prefix = in_own_mounts(f"mkdir -p {tmp_path}/sizeless && mount -t ramfs none {tmp_path}/sizeless")
+    start(*prefix, *CLI, "train", *tiny_options, "--epochs", 1, "--out", tmp_path / "sizeless/run").finish()
+
+
 def test_a_small_dev_shm_is_enough(start, tiny_options, run, undisturbed):
     prefix = in_own_mounts("mount -t tmpfs -o size=64k none /dev/shm")  # a thousandth of Docker's
     start(*prefix, *CLI, "train", *tiny_options, "--processes", 2, "--out", run).finish()

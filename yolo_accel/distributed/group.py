@@ -1,6 +1,7 @@
 """The process group, and every collective that we make. Each is counted, so that the watchdog can tell who waits."""
 
 import os
+import sys
 from datetime import timedelta
 from typing import Any, TypeVar
 
@@ -17,14 +18,21 @@ from yolo_accel.errors import UserError
 
 Value = TypeVar("Value")
 NEVER = timedelta(days=7)  # the deadlines are the watchdog's, which can name a cause
+LOOPBACK = {"linux": "lo", "darwin": "lo0"}.get(sys.platform)
+
+
+def backend_for(ranks_here: int, gpus: int) -> str:
+    """NCCL refuses two ranks on one GPU, and Windows' torch lacks it."""
+    return "nccl" if ranks_here <= gpus and dist.is_nccl_available() else "gloo"
 
 
 def join(launch: Launch, device: torch.device) -> None:
     """Start the group that Accelerate then adopts. Its own would find the last attempt's addresses in the store."""
     flight_recorder = "TORCH_FR_BUFFER_SIZE" if torch.__version__ >= (2, 8) else "TORCH_NCCL_TRACE_BUFFER_SIZE"  # type: ignore[operator]
     os.environ.setdefault(flight_recorder, "2000")
-    # NCCL refuses two ranks on one GPU.
-    use_nccl = device.type == "cuda" and launch.ranks_here <= torch.cuda.device_count()
+    if LOOPBACK and launch.ranks_here == launch.ranks:  # collectives are not authenticated, and some carry pickles
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", LOOPBACK)
+        os.environ.setdefault("NCCL_SOCKET_IFNAME", LOOPBACK)
     try:
         store, *_ = next(dist.rendezvous("env://", launch.rank, launch.ranks, timeout=NEVER))
     except dist.DistNetworkError as error:
@@ -32,7 +40,7 @@ def join(launch: Launch, device: torch.device) -> None:
             raise
         raise UserError(f"Port {os.environ['MASTER_PORT']} is in use.", "Choose another MASTER_PORT.") from None
     dist.init_process_group(
-        "nccl" if use_nccl else "gloo",
+        backend_for(launch.ranks_here, torch.cuda.device_count() if device.type == "cuda" else 0),
         store=dist.PrefixStore(f"yolo-accel/ranks/{launch.attempt}", store),
         rank=launch.rank,
         world_size=launch.ranks,

@@ -39,10 +39,14 @@ class Judge:
         causes = [view for view in told if not view.outcome.in_collective]  # type: ignore[union-attr]
         if causes:
             return diagnosis.of_outcome(causes[0], views)
+        lost = [view for view in views if not view.reachable]
         if dead := [view for view in views if view.died_of and not view.outcome]:
-            return diagnosis.of_death(dead[0], views)
+            # NCCL answers the loss of a peer by aborting, so an abort is the last to be blamed.
+            others = [view for view in dead if view.died_of != "SIGABRT"]
+            if lost and not others:
+                return diagnosis.of_lost_node(lost, views)
+            return diagnosis.of_death((others or dead)[0], views)
         if told and self._unchanged_for("broken", True, now) > CAUSE_ARRIVES_WITHIN:
-            lost = [view for view in views if not view.reachable]
             return diagnosis.of_lost_node(lost, views) if lost else diagnosis.of_broken_collective(told[0], views)
         stopping = [view for view in views if view.stop_signal]
         if impatient or any(view.interrupts > 1 for view in views):

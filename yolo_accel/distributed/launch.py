@@ -1,8 +1,10 @@
 """Who started this process, and its place among the ranks, read from the environment."""
 
 import os
+import re
+import sys
 import tempfile
-from collections.abc import MutableMapping
+from collections.abc import Iterator, MutableMapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal
@@ -20,11 +22,13 @@ STRAY_VARIABLES = (
     *("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "TORCHELASTIC_RUN_ID", "TORCHELASTIC_USE_AGENT_STORE"),
     *("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "MV2_COMM_WORLD_SIZE"),
 )
+_OTHER_ENGINES = {"DEEPSPEED": "DeepSpeed", "FSDP": "FSDP", "MEGATRON_LM": "Megatron-LM"}
+Kind = Literal["supervised", "elastic", "single", "manual"]
 
 
 class Launch(msgspec.Struct, frozen=True):
     # "single" is `accelerate launch` with one process; "manual" is a rank whose variables a script has set.
-    kind: Literal["supervised", "elastic", "single", "manual"]
+    kind: Kind
     launcher: ProcessId  # the job lives as long as this process; for "manual" it is the rank itself
     board: str  # this launch's folder on this node
     began: float  # when the launcher started, by the wall clock
@@ -65,11 +69,27 @@ def find_launch(env: MutableMapping[str, str] = os.environ) -> Launch | None:
     return new_launch("single", os.getppid()) if "ACCELERATE_DYNAMO_BACKEND" in env else None
 
 
-def new_launch(kind: Literal["supervised", "elastic", "single", "manual"], pid: int, job: int = 0) -> Launch:
+def new_launch(kind: Kind, pid: int, job: int = 0) -> Launch:
     """Every rank of a launcher works out the same folder, without a word between them."""
     launcher = msgspec.structs.replace(ProcessId.of(pid), job=job)
-    board = Path(tempfile.gettempdir(), f"yolo-accel-{pid}-{launcher.birth}-{job}")
+    board = Path(tempfile.gettempdir(), f"yolo-accel-board-{pid}-{launcher.birth}-{job}")
     return Launch(kind, launcher, str(board), began=psutil.Process(pid).create_time())
+
+
+def boards_of_gone_launchers() -> Iterator[Path]:
+    for board in Path(tempfile.gettempdir()).glob("yolo-accel-board-*"):
+        named = re.fullmatch(r"yolo-accel-board-(\d+)-(.+)-\d+", board.name)
+        if named and not ProcessId(int(named[1]), named[2]).find():
+            yield board
+
+
+def same_imports(*also: Path) -> dict[str, str]:
+    """Variables with which a child imports what this process would.
+
+    `python -m` alone would look in the working folder first, where a `datasets.py` or a download's files may lie.
+    """
+    folders = [*(Path(folder).absolute() for folder in sys.path), *also]
+    return {"PYTHONPATH": os.pathsep.join(map(str, folders)), "PYTHONSAFEPATH": "1"}
 
 
 def environment_for_own_ranks() -> dict[str, str]:
@@ -97,6 +117,12 @@ def refuse_unworkable(launch: Launch, processes: int | None) -> None:
             "Add --multi_gpu, with or without GPUs (`distributed_type: MULTI_GPU` in a config),"
             " or use `yolo-accel train --processes N`.",
         )
+    for variable, engine in _OTHER_ENGINES.items():
+        if os.environ.get(f"ACCELERATE_USE_{variable}", "").lower() == "true":
+            raise UserError(
+                f"Accelerate is set to use {engine}, but each of yolo-accel's ranks holds and updates the whole model.",
+                f"Launch with --multi_gpu or one of our configs, and with no ACCELERATE_USE_{variable} variable.",
+            )
     if launch.kind != "supervised" and processes not in (None, launch.ranks):
         raise UserError(
             f"`processes` is {processes}, but the launcher has started {launch.ranks}.",
@@ -104,6 +130,13 @@ def refuse_unworkable(launch: Launch, processes: int | None) -> None:
         )
     if not 0 <= launch.rank < launch.ranks:
         raise UserError(f"RANK is {launch.rank} and WORLD_SIZE is {launch.ranks}.", "Correct them, or unset both.")
+
+
+def overrule_accelerate() -> None:
+    """Call it before Accelerate is imported. It would let the environment move the model, or shrink the gradients."""
+    os.environ["USE_TORCH_XLA"] = "0"  # where torch_xla is installed, it wins even over `cpu=True`
+    for name in ("ACCELERATE_TORCH_DEVICE", "ACCELERATE_GRADIENT_ACCUMULATION_STEPS"):
+        os.environ.pop(name, None)
 
 
 def threads_from_environment(launch: Launch) -> int | None:
@@ -116,7 +149,7 @@ def threads_from_environment(launch: Launch) -> int | None:
 
 def write_past_launcher(launch: Launch) -> None:
     """With one process, Accelerate pipes standard error: that hides a terminal, and repeats it all after a failure."""
-    if launch.kind == "single":
+    if launch.kind == "single" and sys.platform == "linux":
         os.dup(2)  # the launcher still waits for this process's last words, until the pipe closes
         with suppress(OSError):
             target = Path(f"/proc/{launch.launcher.pid}/fd/2")

@@ -9,6 +9,8 @@ from pathlib import Path
 
 import psutil
 
+from yolo_accel.errors import UserError
+
 
 def count_cores() -> int:
     """Those that this process may really use: a container often sees many more."""
@@ -22,9 +24,21 @@ def count_cores() -> int:
 
 
 def select_devices(devices: str | None, env: MutableMapping[str, str] = os.environ) -> None:
-    """Call it before CUDA starts. Local ranks then take the listed GPUs in order."""
-    if devices is not None:
-        env["CUDA_VISIBLE_DEVICES"] = devices.removeprefix("cpu")
+    """Call it once, before CUDA starts. Local ranks then take the listed GPUs in order.
+
+    They are counted among the visible ones, as torch counts them: a scheduler has given the rest to other jobs.
+    """
+    if devices is None:
+        return
+    if devices != "cpu" and "CUDA_VISIBLE_DEVICES" in env and not gpus_are_hidden(env):
+        visible, numbers = env["CUDA_VISIBLE_DEVICES"].split(","), list(map(int, devices.split(",")))
+        if max(numbers) >= len(visible):
+            raise UserError(
+                f"`devices` names GPU {max(numbers)}, but CUDA_VISIBLE_DEVICES shows only {len(visible)}.",
+                "Give --devices numbers among those, counted from 0.",
+            )
+        devices = ",".join(visible[number] for number in numbers)
+    env["CUDA_VISIBLE_DEVICES"] = devices.removeprefix("cpu")
 
 
 def nvidia_gpus() -> list[str]:
@@ -40,7 +54,8 @@ def nvidia_gpus() -> list[str]:
 
 def gpus_are_hidden(env: Mapping[str, str] = os.environ) -> bool:
     asked_for_cpu = env.get("ACCELERATE_USE_CPU", "").lower() in ("1", "true")
-    return asked_for_cpu or env.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    first = env.get("CUDA_VISIBLE_DEVICES", "0").partition(",")[0]  # CUDA reads no further than an invalid one
+    return asked_for_cpu or first in ("", "-1")
 
 
 def count_gpus(env: Mapping[str, str] = os.environ) -> int:

@@ -8,6 +8,8 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
+from yolo_accel.distributed.launch import same_imports
+
 MEGABYTES = 32
 
 
@@ -17,6 +19,7 @@ class Result(NamedTuple):
 
 
 def probe(backend: str, ranks: int, timeout: float, **env: str) -> Result:
+    env = os.environ | same_imports() | env
     with tempfile.TemporaryDirectory() as folder:
         logs = [Path(folder, f"{rank}.log") for rank in range(ranks)]
         children = []
@@ -24,7 +27,7 @@ def probe(backend: str, ranks: int, timeout: float, **env: str) -> Result:
             for rank, log in enumerate(logs):
                 with log.open("wb") as output:
                     command = [sys.executable, "-m", __name__, backend, str(rank), str(ranks), folder]
-                    children.append(subprocess.Popen(command, stdout=output, stderr=output, env=os.environ | env))
+                    children.append(subprocess.Popen(command, stdout=output, stderr=output, env=env))
             give_up = time.monotonic() + timeout
             while (
                 None in (codes := [child.poll() for child in children])

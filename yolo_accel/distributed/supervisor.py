@@ -19,7 +19,7 @@ import msgspec
 import yaml
 
 from yolo_accel.distributed.board import Board, Ending, Job
-from yolo_accel.distributed.launch import SUPERVISOR_VARIABLE, Launch, new_launch
+from yolo_accel.distributed.launch import SUPERVISOR_VARIABLE, Launch, new_launch, same_imports
 from yolo_accel.distributed.machine import count_gpus, select_devices
 from yolo_accel.distributed.watch import TEARDOWN, is_overdue, stop_signals
 from yolo_accel.processes import kill_tree
@@ -58,12 +58,16 @@ class Supervisor:
         self._env, self._working_folder = dict(env), Path.cwd()
         self._wake_ups: queue.SimpleQueue[object] = queue.SimpleQueue()  # unlike an Event, safe in a signal handler
         self.claim = claim_run(given, resume, launch.launcher)
+        names_a_module = ":" in (self.claim.config.tracker or "")  # which may lie in the working folder
+        self._env |= same_imports(self._working_folder) if names_a_module else same_imports()
         try:
             select_devices(self.claim.config.devices, self._env)
             self.gpus = count_gpus(self._env)
             self.notes.folder.mkdir(mode=0o700)
         except BaseException:
             self.close()
+            if self.claim.is_new:
+                self.claim.run.withdraw()
             raise
 
     def run(self, output: TextIO | None = None) -> Ending:
@@ -96,15 +100,16 @@ class Supervisor:
     def _processes(self) -> int:
         recorded = self.claim.config.processes
         if recorded is None:
-            return self.gpus or 1
+            return 1 if sys.platform == "win32" else self.gpus or 1  # Windows has no NCCL
         return recorded if self.given.get("processes") or not self.gpus else min(recorded, self.gpus)
 
     def _attempt(self, command: list[str], output: TextIO | None) -> Ending | None:
         """Run the ranks once. None if they ended without the monitor's word on why."""
         notes = Board(self.launch).attempt
+        env = self._env | {SUPERVISOR_VARIABLE: msgspec.json.encode(self.launch).decode()}
         child = subprocess.Popen(
             command,
-            env=self._env | {SUPERVISOR_VARIABLE: msgspec.json.encode(self.launch).decode()},
+            env=env | {"PYTHONIOENCODING": output.encoding} if output else env,
             cwd=self._working_folder,
             stdin=subprocess.DEVNULL,
             stdout=output,

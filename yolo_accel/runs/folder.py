@@ -1,6 +1,5 @@
 """Where things are in a run's folder, and its small files."""
 
-import shlex
 import shutil
 import time
 from collections.abc import Iterable, Mapping
@@ -17,7 +16,7 @@ from yolo_accel.files import write_whole
 from yolo_accel.formats import decode_versioned
 from yolo_accel.runs.lease import Lease
 from yolo_accel.runs.status import Status
-from yolo_accel.terminal import plain
+from yolo_accel.terminal import plain, quoted
 
 OWN_DATA = "data.arrow"  # the run's copy of a data set that was given as a Python object
 ENTRIES = (
@@ -67,7 +66,7 @@ class Run:
 
     @property
     def resume_command(self) -> str:
-        return f"yolo-accel resume {shlex.quote(str(self.path))}"
+        return f"yolo-accel resume {quoted(self.path)}"
 
     def config(self) -> Config:
         """A run's own copy of its data moves with it, and another run's may have taken the old place."""

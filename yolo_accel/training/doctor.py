@@ -11,6 +11,7 @@ import psutil
 import torch
 
 from yolo_accel.distributed.device import choose_device, supports
+from yolo_accel.distributed.group import backend_for
 from yolo_accel.distributed.machine import count_cores, nvidia_gpus
 from yolo_accel.distributed.probe import MEGABYTES, probe
 from yolo_accel.errors import UserError
@@ -40,21 +41,18 @@ def examine(processes: int | None, timeout: float) -> Iterator[Check]:
     )
     devices = list(_devices())
     yield from devices
-    gpus = (
-        torch.cuda.device_count()
-        if devices[0].subject != "devices" and all(d.verdict != "FAULT" for d in devices)
-        else 0
-    )
+    gpus = len(devices) if all(check.subject.startswith("GPU") for check in devices) else 0
     if Path("/dev/shm").is_dir():
         yield _shared_memory(gpus)
     ranks = processes or gpus or 2
-    yield _collective("nccl" if ranks <= gpus else "gloo", ranks, timeout)
+    yield _collective(backend_for(ranks, gpus), ranks, timeout)
 
 
 def _devices() -> Iterator[Check]:
     try:
         if choose_device().type == "cpu":
-            yield Check("ok", "devices", "no GPU, so training uses the CPU")
+            gpu = "Apple's GPU (MPS) is not supported" if torch.backends.mps.is_available() else "no GPU"
+            yield Check("ok", "devices", f"{gpu}, so training uses the CPU")
             return
         for index in range(torch.cuda.device_count()):
             device = choose_device(index)

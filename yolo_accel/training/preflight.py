@@ -19,6 +19,7 @@ from yolo_accel.training.hardware import fastest_precision
 
 MOST_WORKERS = 16
 USUAL_WORKERS = {"cpu": 1, "cuda": 8}
+BY_RARITY = ("fp32", "fp16", "bf16")  # where ranks differ, all can do the first of their choices
 
 
 def require_agreement(group: Group, what: str, facts: Mapping[str, Any]) -> None:
@@ -68,6 +69,8 @@ def fitted(
                 f" and now has {group.ranks} of {threads}."
                 " It sees the same samples, but sums in another order, so the last bits will differ."
             )
+    if recorded and "workers" not in given and config.workers == USUAL_WORKERS["cpu"]:
+        config = replace(config, workers=None)  # what was chosen for a CPU would starve a GPU
     workers = min(USUAL_WORKERS[device.type] if config.workers is None else config.workers, share, MOST_WORKERS)
     if (config.workers or 0) > workers:
         watch.say(f"{config.workers} workers are more than a rank has cores for, so each rank uses {workers}.")
@@ -79,13 +82,16 @@ def fitted(
 
 
 def choose_precision(config: Config, given: Mapping[str, Any], group: Group, device: torch.device) -> Any:
-    """Ours if set, then the launcher's, then the fastest. Rank 0 decides for all."""
+    """Ours if set, then the launcher's, then the fastest that every rank has."""
     from_launcher = os.environ.get("ACCELERATE_MIXED_PRECISION")
     wanted = config.precision or (from_launcher if from_launcher in ("fp16", "bf16") else None)
     is_emulated_on_request = (
         wanted == "bf16" and device.type == "cpu" and ("precision" in given or not config.precision)
     )
     precision = wanted if wanted and (supports(device, wanted) or is_emulated_on_request) else fastest_precision(device)
+    precision = min(group.gather(precision), key=BY_RARITY.index)
     if wanted not in (None, precision):
         group.watch.say(f"This device does not do {wanted}, so the run uses {precision}.")
-    return group.from_first(precision)
+    elif device.type == "cuda" and "precision" not in given and precision == "fp32" != fastest_precision(device):
+        group.watch.say(f"The run stays in fp32. On this GPU, --precision {fastest_precision(device)} is faster.")
+    return precision

@@ -52,7 +52,8 @@ class Saver:
         needed = size * (5 * (KEPT + 1) + 3) - sum(path.stat().st_size for path in self.run.checkpoints.glob("*/*"))
         try:
             self.run.remove_partial_files()
-            if (free := shutil.disk_usage(self.run.path).free) < needed:
+            total, _, free = shutil.disk_usage(self.run.path)
+            if total and free < needed:  # some mounts give no size at all
                 raise OSError(f"checkpoints need {needed / 1e6:.0f} MB more, and {free / 1e6:.0f} MB are free")
             if is_first_start:
                 self.run.write_data_manifest(data_manifest)
