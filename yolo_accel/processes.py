@@ -16,9 +16,9 @@ class ProcessId(Struct, frozen=True):
 
     @classmethod
     def of(cls, pid: int) -> "ProcessId":
+        """Not by psutil's `create_time`, which on Linux and macOS moves whenever the clock is set."""
         if sys.platform != "linux":
-            return cls(pid, str(psutil.Process(pid).create_time()))
-        # Not psutil's start time, which on Linux moves whenever the clock is set.
+            return cls(pid, f"{abs(hash(psutil.Process(pid))):x}")  # of the id and the kernel's own start time
         boot = Path("/proc/sys/kernel/random/boot_id").read_text()[:8]
         ticks_since_boot = int(Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[19])
         return cls(pid, f"{boot}-{ticks_since_boot}")

@@ -7,6 +7,8 @@ import ctypes
 import errno
 import mmap
 import os
+import shutil
+import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
@@ -14,7 +16,7 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import Struct
 
-from yolo_accel.distributed.launch import Launch
+from yolo_accel.distributed.launch import Launch, boards_of_gone_launchers
 from yolo_accel.files import write_whole
 from yolo_accel.processes import ProcessId
 from yolo_accel.runs.claim import Claim
@@ -23,6 +25,8 @@ from yolo_accel.runs.status import State
 Note = TypeVar("Note")
 MOST_READERS = 40
 BALLAST_FILES, BALLAST_BYTES = 8, 2**16
+ORDERLY = ("finished", "interrupted")  # the ranks have saved, and are leaving by themselves
+FRESHEN_EVERY, LITTER_AFTER = 3600.0, 24 * 3600.0  # seconds
 
 
 class Slot(ctypes.Structure):
@@ -87,8 +91,7 @@ class Ending(Struct, frozen=True):
 
     @property
     def is_orderly(self) -> bool:
-        """Whether the ranks have saved, and are leaving by themselves."""
-        return self.state in ("finished", "interrupted")
+        return self.state in ORDERLY
 
 
 class Notes:
@@ -107,7 +110,7 @@ class Notes:
                 ballast.unlink(missing_ok=True)
 
     def read(self, name: str, kind: type[Note]) -> Note | None:
-        with suppress(FileNotFoundError):
+        with suppress(FileNotFoundError, PermissionError):  # the second is Windows', while a note is replaced
             return msgspec.msgpack.decode((self.folder / name).read_bytes(), type=kind)
         return None
 
@@ -130,8 +133,12 @@ class Board:
                 (self.launch.folder / f"ballast-{number}").write_bytes(os.urandom(BALLAST_BYTES))
         return True
 
+    def signals_to_launcher(self) -> list[int]:
+        """Those that have asked the supervisor to stop."""
+        return self.launch.read("stop", list[int]) or []
+
     def keep_fresh(self) -> None:
-        """Or else, after some days, the system takes its files for litter."""
+        """Or else, in time, the system and `remove_litter` take its files for litter."""
         for path in [self.launch.folder, *self.launch.folder.rglob("*")]:
             with suppress(OSError):
                 os.utime(path)
@@ -146,3 +153,11 @@ class Board:
     def stacks(self, rank: int) -> Path:
         """Where faulthandler writes."""
         return self.attempt.folder / f"stacks-{rank}"
+
+
+def remove_litter() -> None:
+    """The boards of jobs whose every process was killed. A fresh one may be in use from another host or container."""
+    for board in boards_of_gone_launchers():
+        with suppress(OSError):
+            if time.time() - board.stat().st_mtime > LITTER_AFTER:
+                shutil.rmtree(board)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from yolo_accel.distributed.observer import View
+from yolo_accel.distributed.observer import KILLED, OUT_OF_MEMORY, View
 from yolo_accel.runs.status import Incident
 from yolo_accel.terminal import duration
 
@@ -45,12 +45,12 @@ def of_outcome(view: View, views: Sequence[View]) -> Finding:
 
 def of_death(view: View, views: Sequence[View]) -> Finding:
     others = _others([view], views)
-    if view.died_of == "OOM":
+    if view.died_of == OUT_OF_MEMORY:
         cause = f"{_who(view)} was killed by the kernel (SIGKILL) for want of memory {_where(view)}."
         return Finding("out_of_memory", view, cause, view.stack, others)
-    if view.died_of == "SIGKILL" and all(other.stop_signal for other in views if other.host):
+    if view.died_of == KILLED and all(other.stop_signal for other in views if other.host):
         return of_stop(view, f"{_who(view)} was killed {_where(view)}, before it could save.")
-    if view.died_of == "SIGKILL":
+    if view.died_of == KILLED:
         cause = f"{_who(view)} was killed by SIGKILL {_where(view)}."
         remedy = "Look in the scheduler's log and `dmesg`. A library that calls exit() would look the same."
         return Finding("crash", view, cause, view.stack, others, remedy)

@@ -10,10 +10,11 @@ from contextlib import suppress
 from pathlib import Path
 
 import msgspec
+import psutil
 
 from yolo_accel.config import Config
 from yolo_accel.distributed import diagnosis
-from yolo_accel.distributed.board import Board, Ending, Job
+from yolo_accel.distributed.board import FRESHEN_EVERY, ORDERLY, Board, Ending, Job, remove_litter
 from yolo_accel.distributed.diagnosis import Finding
 from yolo_accel.distributed.gossip import Gossip
 from yolo_accel.distributed.judge import Judge, Stall
@@ -27,7 +28,6 @@ from yolo_accel.runs.status import Incident
 from yolo_accel.terminal import duration, say
 
 POLL = 0.2  # seconds
-FRESHEN_EVERY = 3600.0
 LONGEST_POLL = 1.0  # a longer gap means that the monitor was suspended too
 
 
@@ -45,6 +45,7 @@ class Monitor:
 
     def run(self) -> None:
         write_past_launcher(self.launch)
+        remove_litter()
         finding = self.watch()
         leftovers = [process for observer in self.observers for process in observer.descendants()]
         ending = self.conclude(finding) if finding else None
@@ -61,9 +62,8 @@ class Monitor:
             began = time.monotonic()
             launcher_is_gone = self.launch.kind != "manual" and not self.launch.launcher.find()
             self.look()
-            impatient = self.signals_to_launcher().count(signal.SIGINT) > 1
-            has_own_cause = any(view.outcome or view.has_crashed or view.died_of == "OOM" for view in self.views)
-            if launcher_is_gone and not has_own_cause:
+            impatient = self.board.signals_to_launcher().count(signal.SIGINT) > 1
+            if launcher_is_gone and not any(view.has_own_cause for view in self.views):
                 return None
             if self.recorder and self.recorder.lost_the_lease:
                 say(f"Another job has taken over {self.job.folder}, so this one ends.")
@@ -91,9 +91,6 @@ class Monitor:
         if (slow := self.judge.straggler(self.views)) and slow.view.rank not in self.stragglers:
             self.stragglers.add(slow.view.rank)
             self.report(slow.incident)
-
-    def signals_to_launcher(self) -> list[int]:
-        return self.board.launch.read("stop", list[int]) or []
 
     def stall(self) -> Finding | None:
         """Report a stall when it is first seen, and give its finding once it is time to abort."""
@@ -123,11 +120,11 @@ class Monitor:
         """Ctrl-Z reaches only the launcher. Pass it on to the ranks, and let no time count."""
         if self.launch.kind != "manual" and self.launch.launcher.is_stopped():
             for observer in self.observers:
-                observer.send(signal.SIGSTOP)
+                observer.ask(psutil.Process.suspend)
             while self.launch.launcher.is_stopped():
                 time.sleep(POLL)
             for observer in self.observers:
-                observer.send(signal.SIGCONT)
+                observer.ask(psutil.Process.resume)
 
     def report(self, incident: Incident, aloud: bool = True) -> None:
         if aloud:
@@ -137,7 +134,7 @@ class Monitor:
 
     def conclude(self, finding: Finding) -> Ending:
         """Say and record what has happened. Only then are the ranks, and so the launcher, let go."""
-        if finding.kind in ("finished", "interrupted"):
+        if finding.kind in ORDERLY:
             ending = self.conclude_well(finding)
         elif finding.kind == "mistake":
             say(f"Error: {finding.text}")
@@ -165,12 +162,12 @@ class Monitor:
             say(finding.text)
         if finding.kind == "finished":
             return Ending("finished", 0)
-        stop_signal = max([*self.signals_to_launcher(), *(view.stop_signal for view in self.views)])
+        stop_signal = max([*self.board.signals_to_launcher(), *(view.stop_signal for view in self.views)])
         return Ending("interrupted", 128 + stop_signal if stop_signal else 0)  # a time limit is no failure
 
     def conclude_fault(self, finding: Finding) -> Ending:
         history = self.board.launch.read("history", History) or History()
-        may_restart = self.launch.may_restart and not self.signals_to_launcher()
+        may_restart = self.launch.may_restart and not self.board.signals_to_launcher()
         decision = decide(finding, self.job, history, self.views[0].saves > 0, may_restart)
         self.board.launch.post("history", decision.history)
         if self.reported and self.reported.is_fault and self.reported.finding.view.rank == finding.view.rank:
@@ -212,8 +209,8 @@ class Monitor:
             view = self.views[observer.rank]
             if ending.is_orderly and view.has_crashed:
                 self.report(diagnosis.of_late_death(view).incident)
-            if self.recorder and (stacks := observer.stacks()):
-                self.recorder.log(observer.rank, f"Stacks of all threads:\n{stacks}")
+            if self.recorder and (dumps := observer.dumps()):
+                self.recorder.log(observer.rank, f"Stacks of all threads:\n{dumps}")
 
     def tidy_up(self, ending: Ending | None) -> None:
         if self.recorder:
@@ -224,6 +221,8 @@ class Monitor:
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
         with suppress(FileNotFoundError):
             self.board.attempt.post("tidied", True)
+        if self.launch.kind == "supervised" and self.launch.launcher.find() and ending and ending.state != "running":
+            return  # the supervisor removes the board, which Windows forbids while this process has it mapped
         # The board must outlast the attempt only for a launcher that may yet start another.
         following = Board(msgspec.structs.replace(self.launch, attempt=self.launch.attempt + 1)).attempt.folder
         while self.launch.may_restart and self.launch.launcher.find() and self.board.launch.folder.exists():

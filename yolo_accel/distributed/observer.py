@@ -4,24 +4,22 @@ import os
 import re
 import signal
 import socket
+import sys
 import time
+from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 import psutil
 
+from yolo_accel.distributed import stacks
 from yolo_accel.distributed.board import Board, Hello, Outcome
-from yolo_accel.distributed.watch import DUMP_SIGNAL, FRAMES_SHOWN
 from yolo_accel.runs.status import Incident
 
-_FATAL_SIGNALS = {
-    "Segmentation fault": "SIGSEGV",
-    "Aborted": "SIGABRT",
-    "Bus error": "SIGBUS",
-    "Illegal instruction": "SIGILL",
-    "Floating": "SIGFPE",
-}
+KILLED, OUT_OF_MEMORY = "SIGKILL", "OOM"  # the deaths that leave no word
+BEATS_BETWEEN_OOM_COUNTS = 5
 
 
 class View(msgspec.Struct):
@@ -46,13 +44,18 @@ class View(msgspec.Struct):
     incidents: list[Incident] = []
     outcome: Outcome | None = None
     stopped: bool = False
-    died_of: str = ""  # a signal's name, or "OOM"
+    died_of: str = ""  # a signal's name, or OUT_OF_MEMORY
     reachable: bool = True
 
     @property
     def has_crashed(self) -> bool:
         """As opposed to living, or having been killed."""
-        return self.died_of not in ("", "SIGKILL", "OOM")
+        return self.died_of not in ("", KILLED, OUT_OF_MEMORY)
+
+    @property
+    def has_own_cause(self) -> bool:
+        """Whether it has ended, and not just been killed along with its launcher."""
+        return bool(self.outcome) or self.died_of not in ("", KILLED)
 
 
 class Observer:
@@ -60,14 +63,15 @@ class Observer:
         self.board, self.rank, self.slot = board, rank, board.slot(rank)
         self.hello: Hello | None = None
         self._dump: tuple[int, str] = (-1, "")  # the beat at which it was taken, and the stack
-        self._oom_kills = _oom_kills()
+        # A large process is slow to die, so the newer count may hold its own kill. The older one cannot.
+        self._oom_counts, self._counted_at = deque([_oom_kills()], maxlen=2), 0
 
     def process(self) -> psutil.Process | None:
         self.hello = self.hello or self.board.attempt.read(f"hello-{self.rank}", Hello)
         return self.hello.process.find() if self.hello else None
 
     def view(self) -> View:
-        oom_kills, process = _oom_kills(), self.process()
+        process = self.process()
         if self.hello is None:
             return View(self.rank)
         shared = {name: getattr(self.slot, name) for name, *_ in self.slot._fields_ if name != "reading"}
@@ -80,10 +84,14 @@ class Observer:
             outcome=self.board.attempt.read(f"outcome-{self.rank}", Outcome),
         )
         if process is None:
-            view.died_of, stack = self._last_words(oom_kills > self._oom_kills)
+            # Only a parent is told the signal, but faulthandler reports those of a crash.
+            silent_death = OUT_OF_MEMORY if _oom_kills() > self._oom_counts[0] else KILLED
+            view.died_of, stack = stacks.of_crash(self.dumps()) or (silent_death, "")
             view.stack = stack or view.stack
             return view
-        self._oom_kills = oom_kills if view.beats % 10 == 0 else self._oom_kills  # a large process is slow to die
+        if view.beats >= self._counted_at + BEATS_BETWEEN_OOM_COUNTS:
+            self._oom_counts.append(_oom_kills())
+            self._counted_at = view.beats
         with suppress(psutil.Error):
             view.cpu_s, view.stopped = sum(process.cpu_times()[:2]), process.status() == psutil.STATUS_STOPPED
         if self._dump[0] == view.beats:
@@ -92,48 +100,37 @@ class Observer:
 
     def dump_stacks(self) -> None:
         """Ask faulthandler, which answers even while the GIL is held."""
-        if DUMP_SIGNAL and self._dump[0] != self.slot.beats and self.process():
-            known = len(self.stacks())
-            self.send(DUMP_SIGNAL)
+        if (number := stacks.DUMP_SIGNAL) and self._dump[0] != self.slot.beats and self.process():
+            known = len(self.dumps())
+            self.ask(lambda process: process.send_signal(number))
             time.sleep(0.1)
-            self._dump = (self.slot.beats, _frames(self.stacks()[known:].strip().rpartition("\n\n")[2]))
+            self._dump = (self.slot.beats, stacks.of_dump(self.dumps()[known:]))
 
-    def stacks(self) -> str:
+    def dumps(self) -> str:
+        """All that faulthandler has written."""
         with suppress(FileNotFoundError):
             return _text(self.board.stacks(self.rank).read_bytes())
         return ""
 
-    def send(self, number: int) -> None:
+    def ask(self, action: Callable[[psutil.Process], object]) -> None:
+        """Act on the process, if it is still there."""
         with suppress(psutil.Error):
             if process := self.process():
-                process.send_signal(number)
+                action(process)
 
     def descendants(self) -> list[psutil.Process]:
+        """But not the monitor, nor its parent: on Windows that is a stub, whose end is the monitor's too."""
         with suppress(psutil.Error):
             if process := self.process():
-                return [child for child in process.children(recursive=True) if child.pid != os.getpid()]
+                spared = (os.getpid(), os.getppid())
+                return [child for child in process.children(recursive=True) if child.pid not in spared]
         return []
 
     def kill(self) -> None:
-        with suppress(psutil.Error):
-            if process := self.process():
-                process.kill()
-        if self.hello and hasattr(os, "killpg"):
+        self.ask(psutil.Process.kill)
+        if self.hello and sys.platform != "win32":
             with suppress(OSError):  # there is such a group only if the rank led it, and has left children
                 os.killpg(self.hello.process.pid, signal.SIGKILL)
-
-    def _last_words(self, kernel_ran_out: bool) -> tuple[str, str]:
-        """Only a parent is told the signal. But faulthandler reports those of a crash, and SIGKILL leaves no word."""
-        _, fatal, words = self.stacks().rpartition("Fatal Python error: ")
-        if not fatal:
-            return "OOM" if kernel_ran_out else "SIGKILL", ""
-        name = next((name for start, name in _FATAL_SIGNALS.items() if words.startswith(start)), "SIGABRT")
-        threads = [block for block in words.split("\n\n") if "most recent call first" in block]
-        return name, _frames(next((block for block in threads if "Current thread" in block), "".join(threads[-1:])))
-
-
-def _frames(thread_dump: str) -> str:
-    return "\n".join(reversed(re.findall(r"^  File .*", thread_dump, re.M)[:FRAMES_SHOWN]))
 
 
 def _text(content: bytes) -> str:

@@ -11,26 +11,24 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from types import FrameType
 from typing import NoReturn
 
 import msgspec
 
+from yolo_accel.distributed import stacks
 from yolo_accel.distributed.board import MOST_READERS, Board, Ending, Hello, Job, Notes, Outcome
 from yolo_accel.distributed.launch import Launch, write_past_launcher
 from yolo_accel.errors import Halt, UserError
 from yolo_accel.processes import ProcessId
 from yolo_accel.runs.folder import Run
 from yolo_accel.runs.status import Incident
-from yolo_accel.terminal import plain, say
+from yolo_accel.terminal import plain, say, without_secrets
 
 BEAT = 0.2  # seconds
 TEARDOWN = 3.0  # seconds that libraries get once the results are on disk
-FRAMES_SHOWN = 8
-DUMP_SIGNAL = getattr(signal, "SIGUSR2", None)
 
 
 def stop_signals() -> list[int]:
@@ -160,7 +158,7 @@ class Watch:
         return self._stops() == self._stops_before_teardown
 
     def _stops(self) -> int:
-        return self._signals_handled + len(self.board.launch.read("stop", list[int]) or [])
+        return self._signals_handled + len(self.board.signals_to_launcher())
 
     def _count_signal(self, *_: object) -> None:
         self._signals_handled += 1
@@ -187,16 +185,16 @@ class Watch:
             signal.signal(number, self._count_signal)
         self._stacks = self.board.stacks(self.launch.rank).open("ab")
         faulthandler.enable(self._stacks)
-        if DUMP_SIGNAL:
-            faulthandler.register(DUMP_SIGNAL, self._stacks)
+        if stacks.DUMP_SIGNAL:
+            faulthandler.register(stacks.DUMP_SIGNAL, self._stacks)
 
     def _beat(self) -> None:
         while not (ending := self.board.attempt.read("ending", Ending)):
             heard = self._signals.recv(64) if select.select([self._signals], [], [], BEAT)[0] else b""
             self.slot.interrupts += heard.count(signal.SIGINT)
-            asked = [*(self.board.launch.read("stop", list[int]) or []), *heard]
+            asked = [*self.board.signals_to_launcher(), *heard]
             self.slot.stop_signal = next((n for n in asked if n in self._stop_signals), self.slot.stop_signal)
-            self.slot.stack = _main_stack().encode()[:4095]
+            self.slot.stack = stacks.of_main_thread().encode()[:4095]
             self.slot.beats += 1
             if self.on_stall and self.board.attempt.read("stalled", bool):
                 threading.Thread(target=self.on_stall, daemon=True).start()
@@ -216,8 +214,8 @@ class Watch:
 def outcome_of(error: BaseException, in_collective: bool) -> Outcome:
     if isinstance(error, UserError):
         return Outcome(error.kind if isinstance(error, Halt) else "mistake", plain(error.cause), plain(error.remedy))
-    message = plain("".join(traceback.format_exception_only(error)).strip())
-    stack = _stack(traceback.walk_tb(error.__traceback__))
+    message = plain(without_secrets("".join(traceback.format_exception_only(error)).strip()))
+    stack = stacks.of_error(error)
     if _is_out_of_memory(error):
         return Outcome("out_of_memory", message, stack=stack)
     is_own_device = message.partition(": ")[2].startswith("CUDA error")  # it shows at the next wait, wherever that is
@@ -232,14 +230,3 @@ def _is_out_of_memory(error: BaseException) -> bool:
         or (isinstance(error, OSError) and error.errno == errno.ENOMEM)
         or (isinstance(error, RuntimeError) and any(sign in str(error) for sign in signs))
     )
-
-
-def _main_stack() -> str:
-    innermost_first = traceback.walk_stack(sys._current_frames().get(threading.main_thread().ident or 0))
-    return _stack(reversed(list(innermost_first)))
-
-
-def _stack(frames: Iterable[tuple[FrameType, int]]) -> str:
-    """The innermost calls, the last at the end, worded as faulthandler words them."""
-    lines = [f'  File "{frame.f_code.co_filename}", line {line} in {frame.f_code.co_name}' for frame, line in frames]
-    return plain("\n".join(lines[-FRAMES_SHOWN:]))

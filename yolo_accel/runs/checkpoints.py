@@ -9,7 +9,7 @@ import msgspec
 from xxhash import xxh3_128_hexdigest
 
 from yolo_accel.errors import UserError
-from yolo_accel.files import write_whole
+from yolo_accel.files import rename, write_whole
 from yolo_accel.formats import FORMAT_VERSION, decode_versioned
 
 KEPT = 3
@@ -38,7 +38,7 @@ def write_checkpoint(folder: Path, step: int, files: Mapping[str, bytes]) -> Non
         for name, content in [*files.items(), (MANIFEST, msgspec.json.encode(manifest))]:
             write_whole(partial / name, content, durable=True)
         shutil.rmtree(final, ignore_errors=True)
-        partial.rename(final)
+        rename(partial, final)
     finally:
         shutil.rmtree(partial, ignore_errors=True)
     # Any that are later than this step were found damaged when the run resumed.

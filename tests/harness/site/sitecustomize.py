@@ -47,5 +47,8 @@ def pause():
         time.sleep(0.02)
 
 
+if "TEST_LIKE_WINDOWS" in os.environ:
+    import like_windows  # noqa: F401
+
 if "TEST_FAULTS" in os.environ and "yolo_accel.train" in sys.orig_argv[2:4]:
     install(json.loads(os.environ["TEST_FAULTS"]), Path(os.environ["TEST_JOB"]))
