@@ -25,6 +25,7 @@ from tests.data.sets import (
     write_yolo,
 )
 from yolo_accel.data import schema
+from yolo_accel.data.eviction import MARK
 from yolo_accel.data.images import UnreadableImage
 from yolo_accel.data.load import load_data
 from yolo_accel.data.options import DataOptions
@@ -32,7 +33,8 @@ from yolo_accel.data.samples import Samples
 
 
 def stamps(root):
-    return {path: (path.stat().st_mtime_ns, path.stat().st_size) for path in [root, *root.rglob("*")]}
+    paths = [path for path in [root, *root.rglob("*")] if path.name != MARK]
+    return {path: (path.stat().st_mtime_ns, path.stat().st_size) for path in paths}
 
 
 def without_paths(split):

@@ -1,6 +1,6 @@
 """Keeps shrunk images, so that later epochs decode nothing. A cache returns the very pixels that it was given."""
 
-import os
+import io
 import shutil
 import threading
 from contextlib import suppress
@@ -10,7 +10,9 @@ import numpy as np
 import psutil
 import xxhash
 
+from yolo_accel.data import eviction
 from yolo_accel.data.places import cache_folder
+from yolo_accel.files import write_whole
 
 MEMORY_SHARE = 0.4  # of what is free
 DISK_SHARE = 0.25
@@ -53,14 +55,9 @@ class DiskCache:
     def put(self, index: int, pixels: np.ndarray, content: bytes) -> None:
         if xxhash.xxh3_64_intdigest(content) != self._checksums[index]:
             return  # edited since the scan: not the image that this name stands for
-        partial = self.path(index).with_suffix(f".{os.getpid()}-{threading.get_ident()}.npy")
+        np.save(file := io.BytesIO(), pixels)
         with suppress(OSError):  # a full disk costs only speed
-            try:
-                self._folder.mkdir(parents=True, exist_ok=True)
-                np.save(partial, pixels)
-                partial.replace(self.path(index))
-            finally:
-                partial.unlink(missing_ok=True)
+            write_whole(self.path(index), file.getvalue())
 
 
 def image_cache(
@@ -73,7 +70,9 @@ def image_cache(
     kept_pixels = (long_side**2 * (sizes.min(axis=1) / sizes.max(axis=1))).sum()
     large_photos = sizes.prod(axis=1, dtype=float).sum() >= WORTH_DISK * kept_pixels
     if kind == "disk" or (kind == "auto" and 3 * kept_pixels > budget and large_photos):
-        disk = DiskCache(cache_folder() / "images" / str(long_side), checksums)
+        folder = cache_folder() / "images" / f"{long_side}-{xxhash.xxh3_128_hexdigest(np.sort(checksums).tobytes())}"
+        eviction.use(folder)
+        disk = DiskCache(folder, checksums)
         missing = np.mean([not disk.path(index).exists() for index in range(0, len(sizes), 1 + len(sizes) // 200)])
         if 3 * kept_pixels * missing <= shutil.disk_usage(cache_folder()).free * DISK_SHARE:
             return disk

@@ -96,8 +96,8 @@ def _scanned(source: str, options: DataOptions, report: Progress, hold_out: bool
     own = {name: getattr(options, name) for name in DataOptions.__struct_fields__}
     options = msgspec.structs.replace(DataOptions(**own), data=source, cache="auto")
 
-    def make(hold_out: bool, disk: Disk, folder: Path) -> Scan:
-        reading = Reading(options, disk, folder / "images")
+    def make(hold_out: bool, disk: Disk, scratch: Path) -> Scan:
+        reading = Reading(options, disk, scratch)
         try:
             if downloaded is None:
                 draft = recognise.read(reading, source)

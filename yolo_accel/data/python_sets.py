@@ -11,6 +11,7 @@ from typing import NamedTuple
 import xxhash
 from datasets import Dataset, DatasetDict
 
+from yolo_accel.data import eviction
 from yolo_accel.data.places import cache_folder
 from yolo_accel.errors import UserError
 
@@ -39,7 +40,9 @@ def version(splits: Mapping[str, Dataset]) -> str:
 
 def store(splits: DatasetDict, folder: Path | None = None) -> Path:
     """As Arrow, in the cache unless a folder is given. The files of an `Image` column are copied in."""
-    folder = folder or cache_folder() / "datasets" / version(splits)
+    if folder is None:
+        eviction.use(folder := store(splits, cache_folder() / "datasets" / version(splits)))
+        return folder
     partial = folder.with_name(f".{folder.name}.partial")
     shutil.rmtree(partial, ignore_errors=True)
     try:

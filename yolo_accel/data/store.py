@@ -1,6 +1,7 @@
 """Keeps a scan until any file that it looked at changes. Of a node's processes, one scans while the rest wait."""
 
 import json
+import shutil
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -11,16 +12,20 @@ import pyarrow as pa
 import xxhash
 from filelock import FileLock, Timeout
 
+from yolo_accel.data import eviction
 from yolo_accel.data.disk import Disk, Progress, Seen
 from yolo_accel.data.places import cache_folder, keep
 from yolo_accel.data.scan import Scan, Summary
+from yolo_accel.files import write_whole
 
 _POLL_SECONDS = 0.2
 
 
 def cached_scan(key: object, progress: Progress, make: Callable[[Disk, Path], Scan]) -> Scan:
-    """`make` gets the disk to read through, and a folder of its own. The tables returned are memory-mapped."""
+    """`make` gets the disk to read through, and a folder for embedded images. The tables are memory-mapped."""
     folder = cache_folder() / "scans" / xxhash.xxh3_128_hexdigest(ascii(key).encode())
+    was_idle = eviction.is_idle(folder)
+    eviction.use(folder)
     if stored := _if_fresh(folder, progress):
         return stored
     folder.mkdir(parents=True, exist_ok=True)
@@ -31,9 +36,12 @@ def cached_scan(key: object, progress: Progress, make: Callable[[Disk, Path], Sc
         if stored := _if_fresh(folder, progress):
             return stored
         disk = Disk(_shared(progress, folder))
+        eviction.evict(lambda: progress(0, 0))
+        if was_idle:  # copies of images that the data may no longer hold
+            shutil.rmtree(folder / "images", ignore_errors=True)
         for source in Path(__file__).parent.rglob("*.py"):
             disk.watch(str(source))  # another version of the checks may find something else
-        return _opened(folder, _write(folder, make(disk, folder), disk.seen))
+        return _opened(folder, _write(folder, make(disk, folder / "images"), disk.seen))
     finally:
         lock.release()
         pa.default_memory_pool().release_unused()
@@ -93,8 +101,7 @@ def _write(folder: Path, scan: Scan, seen: Seen) -> dict:
             writer.write_table(table)
         files[name] = keep(folder / "tables", memoryview(sink.getvalue())).name
     index = {"summary": msgspec.to_builtins(scan.summary), "tables": list(files.items()), "seen": seen}
-    (folder / "index.partial").write_text(json.dumps(index))
-    (folder / "index.partial").replace(folder / "index.json")
+    write_whole(folder / "index.json", json.dumps(index).encode())
     for path in [path for path in (folder / "tables").glob("*") if path.name not in files.values()]:
         with suppress(OSError):  # Windows keeps a file that another run has mapped
             path.unlink()
