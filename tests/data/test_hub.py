@@ -1,5 +1,8 @@
 """Hugging Face data: from Python, from files, and through the call that reaches the Hub."""
 
+import sys
+import time
+
 import datasets
 import pytest
 
@@ -16,6 +19,7 @@ from tests.data.sets import (
     write_imagefolder,
     write_parquet,
 )
+from tests.harness.jobs import wait_for
 from yolo_accel.data.load import load_data
 from yolo_accel.data.options import DataOptions
 from yolo_accel.errors import UserError
@@ -60,6 +64,22 @@ def test_a_mistyped_path_is_not_asked_of_the_hub(tmp_path, hub, monkeypatch):
         assert "There is no data at" in refusal(path)
     assert not hub
     assert "no file or folder here, and cannot be loaded from the Hub" in refusal("someone/nothing")
+
+
+@pytest.mark.skipif(sys.platform == "darwin", reason="macOS does not count a process's writes")
+def test_a_download_counts_as_progress_only_while_bytes_arrive(tmp_path, monkeypatch):
+    ticks, while_stuck = [], []
+
+    def load_dataset(*_, **__):
+        time.sleep(0.6)
+        while_stuck.extend(ticks)
+        write(tmp_path / "shard", bytes(100_000))
+        wait_for(lambda: ticks, 10)
+        return as_datasets()
+
+    monkeypatch.setattr(datasets, "load_dataset", load_dataset)
+    assert_clean(load_data(DataOptions(data="someone/pets"), progress=lambda *tick: ticks.append(tick)))
+    assert not while_stuck
 
 
 def test_saved_datasets_are_read(tmp_path):

@@ -44,7 +44,7 @@ def _mask(segmentation: Any) -> dict[str, Any]:
         if isinstance(segmentation, dict) and isinstance(segmentation.get("bytes"), bytes):
             segmentation = _of_picture(segmentation["bytes"])
         found = msgspec.convert(segmentation, _Mask, strict=False)
-    except (msgspec.ValidationError, UnreadableImage, OSError):
+    except (msgspec.ValidationError, UnreadableImage, OSError, Image.DecompressionBombError):
         return {"rle_size": (0, 0)}
     if isinstance(found, Rle):
         return {"rle": _compressed(found), "rle_size": found.size}

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import datasets
 import msgspec
+import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 from datasets import Dataset, Features
@@ -25,6 +26,7 @@ from yolo_accel.errors import UserError
 
 OWN_IDS_KEY = b"category_ids"  # in the metadata of Parquet files that `convert` writes
 _ROWS_AT_ONCE = 64
+_BYTES_OF_PROGRESS = 16_384  # more than a progress bar writes
 _SHARD_NUMBER = re.compile(r"[-_.]?\d+(-of-\d+.*)?$")
 
 
@@ -38,7 +40,7 @@ class Shard(NamedTuple):
 
 
 def download(source: str, options: DataOptions, progress: Progress) -> Mapping[str, Dataset]:
-    """From the Hub, or from its cache. The library has its own timeouts, so waiting for it counts as progress."""
+    """From the Hub or its cache. Their locks and some requests have no timeout, so only writing is progress."""
     loaded: Future[Mapping[str, Dataset]] = Future()
 
     def load() -> None:
@@ -48,15 +50,24 @@ def download(source: str, options: DataOptions, progress: Progress) -> Mapping[s
         except Exception as error:  # it raises a dozen kinds, from four libraries
             loaded.set_exception(error)
 
+    written = _bytes_written()
     Thread(target=load, name="download", daemon=True).start()
     while wait([loaded], timeout=0.25).not_done:
-        progress(0, 0)
+        if written is None or _bytes_written() > written + _BYTES_OF_PROGRESS:
+            written = _bytes_written()
+            progress(0, 0)
     if error := loaded.exception():
         raise UserError(
             f"{source} is no file or folder here, and cannot be loaded from the Hub: {error}",
             "Check the path or the id. --data-config and --data-revision choose a version; private sets need HF_TOKEN.",
         )
     return loaded.result()
+
+
+def _bytes_written() -> Any:
+    """By this process. None on macOS, which does not say."""
+    counters = psutil.Process().io_counters() if hasattr(psutil.Process, "io_counters") else None
+    return counters and getattr(counters, "write_chars", counters.write_bytes)
 
 
 def of_datasets(splits: Mapping[str, Dataset], origin: str, folder: str = "") -> dict[str, list[Shard]]:
