@@ -1,6 +1,7 @@
 """From a validation's matches to what the page shows of it. All of it counts the very matches that gave AP50."""
 
 from collections import Counter
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -47,9 +48,7 @@ def analyse(matching: Matching, epoch: int) -> Analysis:
     """The examples come without their JPEGs."""
     objects, detections = _judged(matching)
     counts = np.array(matching.scorer.counts)
-    right, wrong = (
-        _counts_from_each_confidence(detections.that_are(verdict), len(counts)) for verdict in (RIGHT, WRONG)
-    )
+    wrong, right, _ = _counts_from_each_confidence(detections, len(counts))
     with np.errstate(invalid="ignore"):  # NaN: no detection, or no object
         precision, recall = right / (right + wrong), right / counts[:, None]
         f1 = 2 * right / (right + wrong + counts[:, None])
@@ -114,24 +113,29 @@ def _judged(matching: Matching) -> tuple[Judged, Judged]:
     diagnosis = evaluation.image_diagnostics(OVERLAP, score_thr=2)  # no score is so high: it seeks no label errors
     objects, detections = matching.scorer.objects, matching.found.rows
 
-    def verdicts(statuses: dict[int, str], count: int, right: str) -> np.ndarray:
+    def rows_of(ids: Collection[int]) -> np.ndarray:
+        return np.fromiter(ids, int, len(ids)) - 1
+
+    def verdicts(count: int, counted: Collection[int], right: np.ndarray) -> np.ndarray:
         verdict = np.full(count, IGNORED)
-        verdict[np.fromiter(statuses, int) - 1] = [status == right for status in statuses.values()]
+        verdict[rows_of(counted)], verdict[right] = WRONG, RIGHT
         return verdict
 
-    found_with, pairs = np.zeros(len(objects)), diagnosis["gt_match"]
-    found_with[np.fromiter(pairs, int) - 1] = detections[np.fromiter(pairs.values(), int) - 1, 5]
+    found, finders = rows_of(diagnosis["gt_match"]), rows_of(diagnosis["gt_match"].values())
+    found_with = np.zeros(len(objects))
+    found_with[found] = detections[finders, 5]
     return (
-        Judged.of(objects, found_with, verdicts(diagnosis["gt_status"], len(objects), "matched")),
-        Judged.of(detections, detections[:, 5], verdicts(diagnosis["dt_status"], len(detections), "tp")),
+        Judged.of(objects, found_with, verdicts(len(objects), diagnosis["gt_status"], found)),
+        Judged.of(detections, detections[:, 5], verdicts(len(detections), diagnosis["dt_status"], finders)),
     )
 
 
 def _counts_from_each_confidence(detections: Judged, classes: int) -> np.ndarray:
-    """[class, confidence]: how many are at least so sure."""
-    counts = np.zeros((classes, len(CONFIDENCES) + 1))
-    np.add.at(counts, (detections.category, np.searchsorted(CONFIDENCES, detections.score, side="right")), 1)
-    return counts[:, :0:-1].cumsum(1)[:, ::-1]
+    """[verdict, class, confidence]: how many are at least so sure."""
+    shape = len(VERDICTS), classes, len(CONFIDENCES) + 1
+    cells = detections.verdict, detections.category, np.searchsorted(CONFIDENCES, detections.score, side="right")
+    counts = np.bincount(np.ravel_multi_index(cells, shape), minlength=np.prod(shape)).reshape(shape)
+    return counts[..., :0:-1].cumsum(-1)[..., ::-1]
 
 
 def _mean(curves: np.ndarray) -> np.ndarray:
