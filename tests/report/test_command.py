@@ -63,11 +63,12 @@ def test_a_moved_run_is_reported_again_without_torch(copied, start):
 
 
 def test_runs_are_compared_even_if_they_lack_what_others_have(copied, start, tmp_path):
-    runs = [copied("one/run"), copied("two/run", 2), copied("older"), copied("unvalidated"), copied("unstarted")]
-    older, unvalidated, unstarted = map(Run, runs[2:])
-    for run, lacking in ((older, {"seconds"}), (unvalidated, {"ap", "ap50"})):
-        run.write_metrics([{key: line[key] for key in line.keys() - lacking} for line in run.metrics()])
-    shutil.rmtree(older.report_data)
+    runs = [copied("one/run"), copied("two/run", 2), copied("bare"), copied("unvalidated"), copied("unstarted")]
+    bare, unvalidated, unstarted = map(Run, runs[2:])
+    unvalidated.write_metrics(
+        [{key: line[key] for key in line.keys() - {"ap", "ap50"}} for line in unvalidated.metrics()]
+    )
+    shutil.rmtree(bare.report_data)
     (unvalidated.report_data / "best.json").write_text('{"epoch": ')
     (unstarted.path / "metrics.jsonl").unlink()
     shutil.rmtree(unstarted.report_data)
@@ -75,10 +76,10 @@ def test_runs_are_compared_even_if_they_lack_what_others_have(copied, start, tmp
 
     start(*CLI, "report", *runs).finish()
     text = text_of(tmp_path / "comparison.html")
-    for name, run in zip(("one/run", "two/run", "older"), runs, strict=False):
+    for name, run in zip(("one/run", "two/run", "bare"), runs, strict=False):
         assert re.search(rf"{name} finished \S+ {max(line['ap'] for line in metrics_of(run)):.3f}", text)
     assert "processes 1 2 1 1 1" in text and "imgsz" not in text
-    assert "AP by class" in text and "older · not recorded" in text
+    assert "AP by class" in text and "unstarted · no epoch has ended" in text
 
     expected = ["has no results by class", "not validated yet", "was killed at start-up"]
     for run, words in zip(runs[2:], expected, strict=True):

@@ -1,14 +1,9 @@
 """The page keeps up with a run through its faults, and is never one of them."""
 
-import json
 import os
-import shutil
 
-import pytest
-
-from tests.harness.jobs import ACCELERATE, CLI, Fault, incidents_of, metrics_of, result_of, status_of, wait_for
+from tests.harness.jobs import ACCELERATE, CLI, Fault, incidents_of, result_of, status_of, wait_for
 from tests.report.scenes import text_of
-from yolo_accel.runs.checkpoints import read_newest, write_checkpoint
 
 
 def exhibits_of(run):
@@ -52,18 +47,3 @@ def test_a_report_that_fails_or_hangs_costs_the_run_nothing(train, run, undistur
     assert job.output.count("the report will lack a part (ZeroDivisionError") == 1
     assert not (run / "report.html").exists() and not incidents_of(run)
     assert result_of(run) == result_of(undisturbed(1))
-
-
-@pytest.mark.slow
-def test_a_run_from_before_the_report_goes_on_and_gains_one(start, run, undisturbed):
-    shutil.copytree(undisturbed(1), run, ignore=shutil.ignore_patterns("report*"))
-    files = read_newest(run / "checkpoints", print)
-    del files["analysis.json"]
-    state = json.loads(files["state.json"]) | {"best_ap": -1}  # so that the next epoch is the best
-    del state["tally"]["spent"]
-    for line in state["history"]:
-        del line["seconds"]
-    write_checkpoint(run / "checkpoints", 20, files | {"state.json": json.dumps(state).encode()})
-    start(*CLI, "resume", run, "--epochs", 6).finish()
-    assert "The weights after epoch 6" in text_of(run / "report.html")
-    assert ["seconds" in line for line in metrics_of(run)] == [False] * 5 + [True]

@@ -69,9 +69,8 @@ class Record:
 
     @cached_property
     def seconds(self) -> dict[str, float]:
-        """By part, over the epochs that recorded them. Empty if none did."""
-        timed = [line["seconds"] for line in self.metrics if "seconds" in line]
-        totals: dict[str, float] = {part: sum(seconds.get(part, 0) for seconds in timed) for part in PARTS}
+        """By part. Empty until an epoch has ended."""
+        totals: dict[str, float] = {part: sum(line["seconds"][part] for line in self.metrics) for part in PARTS}
         return totals if any(totals.values()) else {}
 
     @property
