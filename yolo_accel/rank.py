@@ -1,6 +1,5 @@
 """The life of one rank, whatever has launched it."""
 
-import gc
 import logging
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
@@ -12,6 +11,7 @@ from yolo_accel.distributed.board import Job, Outcome
 from yolo_accel.distributed.launch import overrule_accelerate, refuse_unworkable
 from yolo_accel.distributed.machine import select_devices
 from yolo_accel.distributed.watch import Watch
+from yolo_accel.imports import heavy_imports
 from yolo_accel.runs.claim import Claim, claim_run
 from yolo_accel.runs.ranking import described
 from yolo_accel.terminal import duration, quoted
@@ -35,12 +35,10 @@ def run_rank(given: Mapping[str, Any], resume: bool, watch: Watch) -> Outcome:
     overrule_accelerate()
 
     # Only now: importing torch takes seconds, and most mistakes have been found without it.
-    gc.disable()  # these imports make a million objects that never become garbage
-    from yolo_accel.loop import train
-    from yolo_accel.training.setup import set_up
+    with heavy_imports():
+        from yolo_accel.loop import train
+        from yolo_accel.training.setup import set_up
 
-    gc.freeze()
-    gc.enable()
     logging.getLogger("timm").setLevel(logging.ERROR)  # it warns of the classifier that a backbone leaves out
     training = set_up(given, claim, watch)
     is_complete = train(training)

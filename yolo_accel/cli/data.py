@@ -11,6 +11,7 @@ import typer
 from yolo_accel.cli.options import with_options
 from yolo_accel.config import validated
 from yolo_accel.data.options import DataOptions
+from yolo_accel.imports import heavy_imports
 from yolo_accel.terminal import plain, say, table
 
 if TYPE_CHECKING:
@@ -28,8 +29,9 @@ def check(
     **options: Any,
 ) -> None:
     """Count what a data set holds, and show what is wrong with it. Exits with 2 if it cannot be trained on."""
-    from yolo_accel.data.load import examine
-    from yolo_accel.data.report import report
+    with heavy_imports():
+        from yolo_accel.data.load import examine
+        from yolo_accel.data.report import report
 
     with _progress_bar("Scanning") as progress:
         source, scan = examine(validated({**options, "data": data}), progress=progress)
@@ -49,8 +51,9 @@ def check(
 @with_options(DataOptions, exclude=["data", "cache"])
 def convert(data: Data, out: Annotated[Path, typer.Argument(help="A new folder.")], **options: Any) -> None:
     """Write a data set, checked and repaired, as Parquet that `datasets.load_dataset` opens and the Hub accepts."""
-    from yolo_accel.data.convert import refuse_taken, write_parquet
-    from yolo_accel.data.load import load_data
+    with heavy_imports():
+        from yolo_accel.data.convert import refuse_taken, write_parquet
+        from yolo_accel.data.load import load_data
 
     refuse_taken(out)
     with _progress_bar("Scanning") as progress:

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from yolo_accel.errors import UserError
+from yolo_accel.imports import heavy_imports
 from yolo_accel.terminal import plain, say
 
 
@@ -36,9 +37,10 @@ def export(
         raise UserError(f"--{next(iter(given)).replace('_', '-')} is a setting of NMS.", "Add --nms, or leave it out.")
     is_onnx = form == Format.ONNX if form else not (out and out.suffix.lower() == ".pt2")
 
-    from yolo_accel.evaluation.suppression import Selection
-    from yolo_accel.inference.export import export as export_model
-    from yolo_accel.inference.metadata import Suppression
+    with heavy_imports():
+        from yolo_accel.evaluation.suppression import Selection
+        from yolo_accel.inference.export import export as export_model
+        from yolo_accel.inference.metadata import Suppression
 
     selection = Selection(**given)
     suppression = Suppression(selection.conf, selection.iou, selection.max_detections) if nms else None

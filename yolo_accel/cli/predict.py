@@ -1,6 +1,5 @@
 """`predict`."""
 
-import gc
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -10,6 +9,7 @@ import typer
 from yolo_accel.config import validated
 from yolo_accel.distributed.machine import select_devices
 from yolo_accel.errors import UserError
+from yolo_accel.imports import heavy_imports
 from yolo_accel.terminal import plain, say
 
 if TYPE_CHECKING:
@@ -45,14 +45,12 @@ def predict(
 
     files = [file for source in sources for file in find_files(source)]  # a wrong path is told before torch loads
 
-    gc.disable()  # importing torch makes many objects, which each collection and the exit would walk through
-    from yolo_accel.evaluation.suppression import Selection
-    from yolo_accel.inference.folder import Folder
-    from yolo_accel.inference.networks import use_every_core
-    from yolo_accel.inference.predictor import Unreadable, load
+    with heavy_imports():
+        from yolo_accel.evaluation.suppression import Selection
+        from yolo_accel.inference.folder import Folder
+        from yolo_accel.inference.networks import use_every_core
+        from yolo_accel.inference.predictor import Unreadable, load
 
-    gc.freeze()
-    gc.enable()
     use_every_core()
     folder = Folder(out, files, draw, labels, overwrite)
     predictor = load(model, precision=precision, imgsz=imgsz, batch_size=batch_size)

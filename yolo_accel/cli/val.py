@@ -12,6 +12,7 @@ from yolo_accel.data.options import DataOptions
 from yolo_accel.distributed.machine import select_devices
 from yolo_accel.errors import UserError
 from yolo_accel.files import write_whole
+from yolo_accel.imports import heavy_imports
 from yolo_accel.runs.folder import Run
 from yolo_accel.runs.ranking import LABELS
 from yolo_accel.terminal import say, table
@@ -40,9 +41,10 @@ def val(
     config = validated(options | {"devices": devices})
     select_devices(config.devices)
 
-    from yolo_accel.data.load import load_data
-    from yolo_accel.evaluation.evaluate import evaluate
-    from yolo_accel.inference.networks import open_network, use_every_core
+    with heavy_imports():
+        from yolo_accel.data.load import load_data
+        from yolo_accel.evaluation.evaluate import evaluate
+        from yolo_accel.inference.networks import open_network, use_every_core
 
     use_every_core()
     network, own_imgsz = open_network(model, None, precision)
