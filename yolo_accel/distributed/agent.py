@@ -9,10 +9,12 @@ import sys
 from contextlib import redirect_stderr
 
 from yolo_accel.config import built_in
+from yolo_accel.imports import heavy_imports
 
 
 def main(processes: str, *program: str) -> None:
-    from accelerate.commands.launch import launch_command, launch_command_parser
+    with heavy_imports():
+        from accelerate.commands.launch import launch_command, launch_command_parser
 
     logging.disable(logging.ERROR)
     config = built_in("accelerate_configs") / "several_gpus.yaml"
