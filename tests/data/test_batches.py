@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from yolo_accel.config import Config
-from yolo_accel.data.augment.pixels import recolour
+from yolo_accel.data.augment.pixels import GREY, recolour, warped_by_opencv, warped_by_torch
 from yolo_accel.data.batches import Batches
 from yolo_accel.data.load import load_data
 from yolo_accel.data.loader import Loader
@@ -128,6 +128,19 @@ def test_ranks_workers_micro_batches_and_the_first_step_change_nothing(samples, 
             assert sorted(
                 box for part in parts for box in part.objects.boxes_xyxy[part.objects.real].tolist()
             ) == sorted(own.tolist())
+
+
+def test_a_gpus_warp_is_the_cpus():
+    random = np.random.default_rng(0)
+    planes = torch.from_numpy(
+        np.stack([cv2.resize(x, (96, 96)) for x in random.integers(0, 256, (6, 24, 24, 3), "u1")])
+    )
+    spread = [[0.5, 0.5, 20], [0.5, 0.5, 20], [0.003, 0.003, 0]]
+    to_plane = torch.tensor(random.uniform(-1, 1, (6, 3, 3)) * spread + [[1, 0, -32], [0, 1, -32], [0, 0, 1]]).float()
+    on_cpu, on_gpu = (warp(planes, to_plane, 64) for warp in (warped_by_opencv, warped_by_torch))
+    assert 0.01 < (on_cpu == GREY).all(1).float().mean() < 0.5  # some of it lies beyond the plane
+    assert (on_cpu - on_gpu).abs().max() < 4  # OpenCV 4 rounds positions to a 32nd of a pixel, and colours to bytes
+    assert (on_cpu - on_gpu).abs().mean() < 0.5
 
 
 def test_recolouring_agrees_with_hsv():

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from yolo_accel.data.augment.boxes import move_boxes
 from yolo_accel.data.augment.masks import Placed, paint, to_stamps, visible
-from yolo_accel.data.augment.pixels import recolour, render
+from yolo_accel.data.augment.pixels import laid_out, recolour, warped
 from yolo_accel.data.augment.plan import EMPTY, HISTORY, MaskPlan, Plan, View, draw_mask_plan, draw_plan, in_pixels
 from yolo_accel.data.loader import Loader
 from yolo_accel.data.masks import STAMP_SIDE
@@ -52,9 +52,7 @@ class Batches:
 
     def starting_at(self, first_step: int) -> Iterator[Iterator[Batch]]:
         """For each step to the end of the run, its micro-batches. Use them up before asking for the next step."""
-        mixes = self.config.mosaic or self.config.mixup or self.config.copy_paste
-        needs_partners = self.schedule.mixing(first_step) and mixes
-        steps = range(first_step - HISTORY if needs_partners else first_step, self.schedule.total_steps)
+        steps = range(first_step - HISTORY * self.schedule.mixing(first_step), self.schedule.total_steps)
         for step, tiles in zip(steps, self.loader.ahead(self._load, steps), strict=True):
             row = step % len(self.pixels)
             self.pixels[row].copy_(tiles.pixels, non_blocking=True)
@@ -134,9 +132,8 @@ class Batches:
         ring_rows = (step - view.ages) % len(self.pixels)
         sizes = self.sizes[ring_rows, rows[:, None]] * (view.ages != EMPTY)[..., None]
         to_plane = in_pixels(view, sizes, self.config.imgsz, side)
-        stored = self._send((ring_rows * len(self.slots) + rows[:, None]).ravel())
-        tiles = self.pixels.flatten(0, 1).index_select(0, stored).unflatten(0, (len(rows), 4))
-        images = render(tiles, self._send(sizes, torch.float32), self._send(to_plane, torch.float32), side)
+        planes = laid_out(self.pixels.flatten(0, 1), ring_rows * len(self.slots) + rows[:, None], sizes)
+        images = warped(planes, self._send(to_plane, torch.float32), side)
 
         image, tile = np.nonzero(view.ages != EMPTY)
         targets = [self.targets[ring][row] for ring, row in zip(ring_rows[image, tile], rows[image], strict=True)]

@@ -33,8 +33,10 @@ class Schedule:
         return 1 / min(1 + self.config.ema_span * step, 10_000)
 
     def mixing(self, step: int) -> bool:
-        """Whether mosaic, mixup and copy-paste are still on."""
-        return step // self.steps_per_epoch < self.config.epochs - (self.config.close_mosaic or 0)
+        """Whether mosaic, mixup or copy-paste is asked for, and has not yet closed."""
+        config = self.config
+        is_open = step // self.steps_per_epoch < config.epochs - (config.close_mosaic or 0)
+        return is_open and any((config.mosaic, config.mixup, config.copy_paste))
 
     def side(self, step: int) -> int:
         """Of the step's input, in pixels."""

@@ -43,9 +43,7 @@ class Exhibits:
 
     def sampling(self, step: int, micro_batches: Iterable[Batch]) -> Iterator[Batch]:
         """Pass them on, and keep the first images that were mixed, and the first that were not."""
-        config = self.schedule.config
-        is_mixed = self.schedule.mixing(step) and (config.mosaic or config.mixup or config.copy_paste)
-        kind = stored.MIXED_BATCH if is_mixed else stored.PLAIN_BATCH
+        kind = stored.MIXED_BATCH if self.schedule.mixing(step) else stored.PLAIN_BATCH
         for batch in micro_batches:
             if kind in self._wanted:
                 with self._optional():

@@ -1,42 +1,59 @@
-"""What a view shows, and its colours: batched tensor operations, the same on every device."""
+"""What a view shows, and its colours."""
 
 import math
 
+import cv2
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from yolo_accel.data.augment.boxes import BEFORE_ORIGIN
+
 GREY = 114
 
 
-def render(tiles: Tensor, tile_sizes: Tensor, to_plane: Tensor, side: int) -> Tensor:
-    """Mosaic, warp and flips in one resampling. Gives [n, 3, side, side], from 0 to 255.
+def laid_out(store: Tensor, tiles: np.ndarray, sizes: np.ndarray) -> Tensor:
+    """Planes, uint8 [n, 2S, 2S, 3], each with four images that meet at its centre.
 
-    `tiles` is uint8 [n, 4, S, S, 3], each image in its upper left; `tile_sizes` [n, 4, 2] has their widths and heights.
+    `store` is uint8 [m, S, S, 3], each image in its upper left. `tiles` [n, 4] picks from it, and `sizes` [n, 4, 2] has
+    their widths and heights.
     """
-    tile_side = tiles.shape[2]
-    centres = torch.arange(side, device=tiles.device) + 0.5
-    # The operations here, and their layouts, are those that torch vectorises on a CPU.
-    x, y, depth = (
-        ((across * centres + offset)[:, None] + (down * centres)[..., None]).flatten(1)
-        for across, down, offset in to_plane.permute(1, 2, 0)[..., None]
-    )
-    x, y = x.div_(depth), y.div_(depth)
+    half = store.shape[1]
+    planes = store.new_full((len(tiles), 2 * half, 2 * half, 3), GREY)
+    placed = np.dstack([tiles, half - BEFORE_ORIGIN * sizes, sizes]).astype(int).tolist()
+    for plane, four in zip(planes, placed, strict=True):
+        for tile, left, top, width, height in four:
+            plane[top : top + height, left : left + width] = store[tile, :height, :width]
+    return planes
 
-    left, above = (torch.lt(along, 0, out=torch.empty_like(along)) for along in (x, y))
-    tile = (3 - left).sub_(above, alpha=2)
-    index = tile.long()
-    width, height = (extent.gather(1, index) for extent in tile_sizes.permute(2, 0, 1).contiguous())
-    x, y = x.addcmul_(left, width), y.addcmul_(above, height)
-    inside = torch.minimum(x, y).ge_(0).mul_(torch.maximum(x - width, y - height).lt_(0))
 
-    # The four tiles form one tall image. Staying half a pixel inside a tile keeps its neighbours out of the blend.
-    x = x.clamp_(max=width.sub_(0.5)).clamp_(min=0.5)
-    y = y.clamp_(max=height.sub_(0.5)).clamp_(min=0.5).add_(tile, alpha=tile_side)
-    grid = torch.view_as_real(torch.complex(x.mul_(2 / tile_side), y.mul_(0.5 / tile_side))).sub_(1)
-    strip = tiles.flatten(1, 2).float().permute(0, 3, 1, 2)
-    images = F.grid_sample(strip, grid.unflatten(1, (side, side)), align_corners=False)
-    return images.sub_(GREY).mul_(inside.view(-1, 1, side, side)).add_(GREY)
+def warped(planes: Tensor, to_plane: Tensor, side: int) -> Tensor:
+    """[n, 3, side, side], from 0 to 255. `to_plane` [n, 3, 3] takes its pixels to the plane's, from the centre."""
+    return (warped_by_opencv if planes.is_cpu else warped_by_torch)(planes, to_plane, side)
+
+
+def warped_by_torch(planes: Tensor, to_plane: Tensor, side: int) -> Tensor:
+    centres = torch.arange(side, device=planes.device) + 0.5
+    across, down, offset = to_plane.permute(2, 0, 1)[:, :, None, None]
+    points = (across * centres[:, None] + offset) + down * centres[:, None, None]
+    grid = points[..., :2] / (points[..., 2:] * (planes.shape[1] / 2))
+    return F.grid_sample(planes.permute(0, 3, 1, 2).float().sub_(GREY), grid, align_corners=False).add_(GREY)
+
+
+def warped_by_opencv(planes: Tensor, to_plane: Tensor, side: int) -> Tensor:
+    """Several times faster on a CPU, where it reads the bytes as they are."""
+    images = np.empty((len(planes), side, side, 3), np.uint8)
+    # OpenCV counts from the middle of the first pixel.
+    between_indices = _shift(planes.shape[1] / 2 - 0.5) @ to_plane.numpy() @ _shift(0.5)
+    for plane, matrix, image in zip(planes.numpy(), between_indices, images, strict=True):
+        flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+        cv2.warpPerspective(plane, matrix, (side, side), image, flags, borderValue=(GREY,) * 3)
+    return torch.from_numpy(images).permute(0, 3, 1, 2).to(torch.float32, memory_format=torch.contiguous_format)
+
+
+def _shift(by: float) -> np.ndarray:
+    return np.array([[1, 0, by], [0, 1, by], [0, 0, 1]])
 
 
 def recolour(images: Tensor, hsv: Tensor) -> Tensor:
@@ -47,5 +64,4 @@ def recolour(images: Tensor, hsv: Tensor) -> Tensor:
     same, shared = torch.eye(3, device=images.device), (1 - cosine) / 3
     rotation = shared + cosine * same + sine * (same.roll(1, 0) - same.roll(-1, 0))
     pixels = (rotation * value / 255) @ images.flatten(2)
-    brightest = pixels.amax(1, keepdim=True)
-    return pixels.mul_(saturation).add_(brightest.mul_(1 - saturation)).clamp_(0, 1).view_as(images)
+    return pixels.lerp_(pixels.amax(1, keepdim=True), 1 - saturation).clamp_(0, 1).view_as(images)
