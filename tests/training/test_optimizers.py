@@ -7,7 +7,7 @@ import torch
 
 from tests.harness.tiny import tiny_model
 from yolo_accel.config import Config
-from yolo_accel.training.optimizers import SECOND_BETA, make_optimizer, orthogonalised
+from yolo_accel.training.optimizers import NEW_UPDATE_SIZE, SECOND_BETA, make_optimizer, orthogonalised
 from yolo_accel.training.parameters import FlatParameters, freeze
 
 LR, DECAY = 0.01, 0.1
@@ -57,6 +57,19 @@ def test_muon_moves_each_hidden_matrix_along_its_orthogonalised_gradient():
             assert 0.14 < update.square().mean().sqrt() < 0.24
         else:
             torch.testing.assert_close(update, given[name].sign(), atol=1e-2, rtol=0)
+
+
+def test_muon_takes_each_block_of_64_rows_by_itself():
+    shapes = [(128, 96), (64, 96), (5, 7), (5, 7), (192, 96), (80, 96)]
+    model = torch.nn.ModuleList(torch.nn.Linear(columns, rows, bias=False) for rows, columns in shapes)
+    flat, gradients, optimizer = flat_optimizer("muon", model)
+    flat.values.zero_()
+    given = flat.named(gradients.normal_().clone())
+    optimizer.step()
+    for name, weight in model.named_parameters():
+        blocks = given[name].view(-1, len(weight) if len(weight) % 64 else 64, weight.shape[1])
+        expected = -LR * NEW_UPDATE_SIZE * max(blocks.shape[1:]) ** 0.5 * orthogonalised(blocks)
+        torch.testing.assert_close(weight.detach(), expected.view_as(weight), atol=1e-6, rtol=1e-3)
 
 
 @pytest.mark.parametrize("shape", [(8, 40), (40, 8)])

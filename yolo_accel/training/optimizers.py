@@ -80,15 +80,18 @@ class Muon(torch.optim.AdamW):
         gradient, momentum = parameter.grad.nan_to_num(0, 0, 0), self.state[parameter]["momentum_buffer"]
         momentum.lerp_(gradient, (1 - beta) * goes_ahead)
         update, start = gradient.lerp_(momentum, beta), 0
-        for shape, alike in itertools.groupby(group["matrices"]):
-            count, size = len(list(alike)), shape.numel()
-            rows = ROWS_AT_ONCE if shape[0] % ROWS_AT_ONCE == 0 else shape[0]
-            matrices = update[start : start + count * padded(size)].view(count, -1)[:, :size]
-            blocks = matrices.view(-1, rows, size // shape[0])  # only a matrix that is not cut up has padding
-            scale = group["update_size"] * max(blocks.shape[1:]) ** 0.5
+        for (rows, columns), alike in itertools.groupby(group["matrices"], _block_shape):
+            count, size = sum(shape[0] for shape in alike) // rows, rows * columns
+            spaced = update[start : start + count * padded(size)].view(count, -1)  # a cut-up matrix has no padding
+            blocks = spaced[:, :size].view(count, rows, columns)
+            scale = group["update_size"] * max(rows, columns) ** 0.5
             torch.mul(orthogonalised(blocks.to(self.dtype)), scale, out=blocks)
-            start += count * padded(size)
+            start += spaced.numel()
         parameter.addcmul_(update.add_(parameter, alpha=group["weight_decay"]), goes_ahead, value=-group["lr"])
+
+
+def _block_shape(shape: torch.Size) -> tuple[int, int]:
+    return ROWS_AT_ONCE if shape[0] % ROWS_AT_ONCE == 0 else shape[0], shape[1:].numel()
 
 
 def orthogonalised(matrices: Tensor) -> Tensor:
