@@ -12,6 +12,8 @@ LEARNING_RATES = {"adamw": 2e-3, "muon": 4e-3, "sgd": 1e-2}  # at the reference 
 WEIGHT_DECAYS = {"adamw": 0.05, "muon": 0.05, "sgd": 5e-4}
 STEPS_PER_EPOCH = 200  # the batch grows past the reference only while an epoch keeps this many steps
 LARGEST_BATCH_PER_GPU = 32
+FEWEST_STEPS = 300  # in a run, for a CPU to use the reference batch
+SMALL_IMAGE = 448  # pixels a side: 16 of these take the memory of 8 at 640
 FULL_AUGMENTATION = {"scale": 0.5, "hsv_s": 0.7, "hsv_v": 0.4}
 SHORT_RUN = 20_000  # images seen in all; past it, the first layers have time to learn something better
 TRAINED_PER_VALIDATED = 6  # images, between two validations, which then take about a twentieth of the time
@@ -28,7 +30,7 @@ class Facts(NamedTuple):
 
 
 def with_defaults(config: Config, facts: Facts) -> Config:
-    batch_size = config.batch_size or default_batch_size(facts.train_images, facts.gpus)
+    batch_size = config.batch_size or (gpu_batch_size(facts) if facts.gpus else cpu_batch_size(config, facts))
     affordable = math.ceil(TRAINED_PER_VALIDATED * facts.val_images / facts.train_images)
     strength = min(1, 0.5 + config.epochs / 100)  # an image that is seen only a few times needs less disguise
     chosen = {
@@ -44,11 +46,15 @@ def with_defaults(config: Config, facts: Facts) -> Config:
     return replace(config, **{key: value for key, value in chosen.items() if getattr(config, key) is None})
 
 
-def default_batch_size(images: int, gpus: int) -> int:
-    """A small set needs steps more than it needs throughput, and a CPU gains nothing from a large batch."""
-    if not gpus:
-        return 8
-    size = max(REFERENCE_BATCH, 8 * gpus)
-    while 2 * size <= min(LARGEST_BATCH_PER_GPU * gpus, images / STEPS_PER_EPOCH):
+def cpu_batch_size(config: Config, facts: Facts) -> int:
+    """Small images go faster in the larger batch, but a very short run needs the steps more."""
+    has_steps_to_spare = config.epochs * facts.train_images >= FEWEST_STEPS * REFERENCE_BATCH
+    return REFERENCE_BATCH if has_steps_to_spare and config.imgsz <= SMALL_IMAGE else REFERENCE_BATCH // 2
+
+
+def gpu_batch_size(facts: Facts) -> int:
+    """A small set needs steps more than it needs throughput."""
+    size = max(REFERENCE_BATCH, 8 * facts.gpus)
+    while 2 * size <= min(LARGEST_BATCH_PER_GPU * facts.gpus, facts.train_images / STEPS_PER_EPOCH):
         size *= 2
     return size

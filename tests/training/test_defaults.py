@@ -46,3 +46,8 @@ def test_a_run_that_freezes_by_default_says_so_and_resumes_to_the_same_bits(star
 
 def test_patience_gets_a_validation_in_every_epoch():
     assert with_defaults(Config(epochs=100, patience=2), Facts(400, 200, gpus=0)).val_every == 1
+
+
+def test_a_cpu_takes_the_larger_batch_only_for_small_images_in_a_run_with_steps_to_spare():
+    configs = Config(epochs=12, imgsz=448), Config(epochs=11, imgsz=448), Config(epochs=12, imgsz=480)
+    assert [with_defaults(config, Facts(400, 100, gpus=0)).batch_size for config in configs] == [16, 8, 8]
