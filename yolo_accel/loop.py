@@ -38,7 +38,7 @@ def train(training: Training) -> bool:
             with stopwatch.spending("validation"):
                 training.group.copy_from_first(learner.average)  # BatchNorm's statistics differ from rank to rank
                 scores = training.validator(learner.flat.state_dict(learner.average), training.wants_to_stop)
-            ledger.settle()
+            ledger.book_time()
             if scores is None:
                 return False
         end_epoch(training, scores)

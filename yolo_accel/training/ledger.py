@@ -43,10 +43,11 @@ class Ledger:
         """Time what this rank does without the others, which is how a straggler is found."""
         slot, began, span = self.group.watch.slot, time.monotonic(), [self._event()]
         yield
-        slot.busy_s += time.monotonic() - began
         slot.images += len(range(self.group.rank, self.order.count(step), self.group.ranks))
         if self.on_gpu:
             self._device_spans.append([*span, self._event()])  # type: ignore[list-item]
+        else:  # a GPU's host may be held up behind the all-reduce, which is no work of its own
+            slot.busy_s += time.monotonic() - began
 
     def record(self, tail: Tensor) -> None:
         self._pending.append(
@@ -65,8 +66,11 @@ class Ledger:
                 began, ended = self._device_spans.popleft()
                 self.group.watch.slot.busy_s += began.elapsed_time(ended) / 1000
             self._book(step, Tail.over(tail, self.group.ranks))
+        self.book_time(wait=not leave)
+
+    def book_time(self, wait: bool = True) -> None:
         tally = self.progress.tally
-        for part, seconds in self.group.stopwatch.laps(wait=not leave):
+        for part, seconds in self.group.stopwatch.laps(wait):
             tally.spent[part] = tally.spent.get(part, 0) + seconds
             tally.seconds += seconds * (part in IN_STEPS)
 
