@@ -70,6 +70,7 @@ from yolo_accel.data.samples import Samples
 from yolo_accel.distributed.device import choose_device
 from yolo_accel.distributed.machine import count_cores
 from yolo_accel.evaluation.detect import Detections, Found
+from yolo_accel.evaluation.network import TorchNetwork
 from yolo_accel.evaluation.scoring import Scorer
 from yolo_accel.models.catalogue import read_weights
 from yolo_accel.training.hardware import tune
@@ -81,7 +82,7 @@ detections = Detections(Loader(Samples(split, int(imgsz)), 2), model.stride, dev
 scorer = Scorer(split, model.classes)
 for _ in range(2):
     began = time.perf_counter()
-    scores = scorer(Found.joined(detections.of(model)))
+    scores = scorer(Found.joined(detections.of(TorchNetwork(model, device))))
 print(f"{time.perf_counter() - began:.2f} s, AP {scores.summary['ap']:.3f}")
 """
 PEER_NAMES = {"layers.": "model.", "head.boxes.": "model.24.cv2.", "head.classes.": "model.24.cv3."}

@@ -3,8 +3,9 @@ import torch
 
 from tests.models.files import CLASSES, assert_same_predictions, detector, predictions
 from yolo_accel.errors import UserError
+from yolo_accel.models import blocks
 from yolo_accel.models.catalogue import NAMED, find_architecture
-from yolo_accel.models.graph import Detector, parameter_count
+from yolo_accel.models.graph import Detector, folded, parameter_count
 
 FIXED = 16  # others store the numbers 0 to 15 as weights
 PARAMETERS = {  # with 80 classes: as trained, and folded
@@ -25,19 +26,25 @@ BACKBONES = ["timm/resnet10t", "timm/mobilenetv4_conv_small", "timm/convnext_att
 @pytest.mark.parametrize("name", PARAMETERS)
 def test_parameter_counts_are_the_published_ones(name):
     model = Detector(NAMED[name], [str(index) for index in range(80)])
-    as_trained, folded = PARAMETERS[name]
+    as_trained, when_folded = PARAMETERS[name]
     assert parameter_count(model) == as_trained
-    assert folded is None or parameter_count(model.folded()) == folded
+    assert when_folded is None or parameter_count(folded(model)) == when_folded
 
 
 @pytest.mark.parametrize("name", ["yolov3-tiny", "yolov5n", "yolov5nu", "yolov9t", BACKBONES[0]])
 def test_folding_keeps_the_predictions_and_leaves_the_model_alone(name):
     model = detector(name)
     before = predictions(model)
-    folded = model.folded().folded()
-    assert parameter_count(folded) < parameter_count(model)
-    assert_same_predictions(predictions(folded), before)
+    twice = folded(folded(model))
+    assert parameter_count(twice) < parameter_count(model)
+    assert_same_predictions(predictions(twice), before)
     assert all(map(torch.equal, predictions(model), before))
+
+
+@pytest.mark.parametrize("block", [blocks.c3(4, 8), blocks.ELAN(4, 8, 8, 2), blocks.ADown(4, 8)])
+def test_a_block_that_joins_maps_has_the_true_gradient(block):
+    x = torch.rand(2, 4, 4, 4, dtype=torch.float64, generator=torch.Generator().manual_seed(0), requires_grad=True)
+    assert torch.autograd.gradcheck(block.double().eval(), x, fast_mode=True)
 
 
 @pytest.mark.parametrize("name", BACKBONES)

@@ -4,6 +4,7 @@ import torch
 from tests.models.files import CLASSES, write_libreyolo
 from yolo_accel.errors import UserError
 from yolo_accel.models.catalogue import read_weights
+from yolo_accel.models.graph import folded
 
 
 @pytest.mark.parametrize("size", "tsmc")
@@ -20,7 +21,7 @@ def test_our_outputs_equal_libreyolos_and_every_tensor_is_accounted_for(tmp_path
     images = torch.rand(1, 3, 64, 96).double()  # a random network this deep magnifies float32's rounding
     expected = theirs.double()(images)["predictions"].transpose(1, 2).float()
     assert expected[..., 4:].std((0, 1)).min() > 0.01
-    for ours in (model.double(), model.folded()):
+    for ours in (model.double(), folded(model)):
         boxes, scores = ours.head.decode(ours(images))
         torch.testing.assert_close(boxes, expected[..., :4], atol=1e-3, rtol=0)
         torch.testing.assert_close(scores, expected[..., 4:], atol=1e-6, rtol=0)

@@ -15,7 +15,7 @@ from tests.models.files import (
 from yolo_accel.errors import UserError
 from yolo_accel.models import blocks
 from yolo_accel.models.catalogue import NAMED, find_architecture
-from yolo_accel.models.graph import Detector
+from yolo_accel.models.graph import Detector, folded
 
 DOWN = [-1, 1, "Conv", [16, 3, 2]]
 
@@ -49,7 +49,7 @@ def test_older_layers_a_transformer_and_outputs_from_p2_to_p6(tmp_path):
     model = detector(write_yaml(tmp_path / "mine.yaml", small_description(rows, [2, 4, 6, 8, 11])))
     assert (model.head.strides, model.stride) == ([4, 8, 16, 32, 64], 64)
     assert len(model.layers[4]) == len(model.layers[8].m.tr) == 2
-    assert_same_predictions(predictions(model.folded()), predictions(model))
+    assert_same_predictions(predictions(folded(model)), predictions(model))
 
 
 def test_a_transformer_under_the_anchor_head_takes_no_images_and_bf16(tmp_path):

@@ -4,6 +4,7 @@ import torch
 from torchvision.ops import box_convert
 
 from yolo_accel.models.catalogue import read_weights
+from yolo_accel.models.graph import folded
 
 # The best box (centre and size), its class and its score, as YOLOv5 and as OpenCV 4.14's darknet reader give them.
 THEIR_BEST = {
@@ -16,7 +17,7 @@ THEIR_BEST = {
 def test_real_weights_give_what_independent_implementations_give(assets, file):
     photo = cv2.imread(str(min((assets / "data" / "aquarium" / "valid" / "images").iterdir())))
     images = torch.from_numpy(cv2.resize(photo, (320, 320))).flip(2).permute(2, 0, 1)[None] / 255
-    model = read_weights(assets / "reference" / file).model().folded()
+    model = folded(read_weights(assets / "reference" / file).model())
     (boxes,), (scores,) = model.head.decode(model(images))
     best, class_index = divmod(scores.argmax().item(), 80)
     box, their_class, score = THEIR_BEST[file]

@@ -94,13 +94,3 @@ class Group:
         if run := self.watch.run:
             record = torch._C._distributed_c10d._dump_nccl_trace_json()  # type: ignore[attr-defined]
             (run.path / "logs" / f"rank-{self.rank}.nccl.json").write_bytes(record)
-
-
-class Alone(Group):
-    """One process that is part of no run, so that nobody watches it."""
-
-    def __init__(self) -> None:
-        self.rank, self.ranks = 0, 1
-
-    def tick(self) -> None:
-        pass

@@ -11,9 +11,8 @@ import torch
 from yolo_accel.data.loader import Loader
 from yolo_accel.evaluation.canvas import Canvases, Shape, canvas_shape, on_canvases
 from yolo_accel.evaluation.lanes import in_lanes
-from yolo_accel.evaluation.network import Network, Seen, TorchNetwork, images_at_once
+from yolo_accel.evaluation.network import Network, Seen, images_at_once
 from yolo_accel.evaluation.suppression import FOR_SCORING
-from yolo_accel.models.graph import Detector
 
 
 class Found(NamedTuple):
@@ -33,7 +32,7 @@ class Found(NamedTuple):
 
 class Detections:
     def __init__(self, loader: Loader, stride: int, device: torch.device, most_images: int | None = None) -> None:
-        self.loader, self.device = loader, device
+        self.loader = loader
         by_shape: dict[Shape, list[int]] = {}
         for index in range(len(loader.samples)):
             shape = canvas_shape(loader.samples.original_size(index), loader.samples.size, stride)
@@ -46,9 +45,8 @@ class Detections:
             for start in range(0, len(indices), size)
         ]
 
-    def of(self, model: Detector | Network, rank: int = 0, ranks: int = 1) -> Iterator[Found]:
+    def of(self, network: Network, rank: int = 0, ranks: int = 1) -> Iterator[Found]:
         """For each of the rank's images: one at a time, since a large one's masks take long enough to need a tick."""
-        network = model if isinstance(model, Network) else TorchNetwork(model, self.device)
         batches = self.loader.ahead(self._load, self.batches[rank::ranks])
         for batch in in_lanes(partial(self._detect, network), batches):
             yield from starmap(self._found, batch)

@@ -10,22 +10,24 @@ import torch
 from torch import Tensor, nn
 
 from yolo_accel.models.blocks import Conv
-from yolo_accel.models.graph import Detector
+from yolo_accel.models.graph import Detector, Module
 
 _ACTIVATIONS = {nn.SiLU: "swish", nn.ReLU: "relu", nn.LeakyReLU: "leaky_relu", nn.Identity: "none"}
 
 
-def fuse_convolutions(model: Detector, dtype: torch.dtype) -> None:
-    """Changes a folded model for good. The head's last convolutions stay in fp32, so that boxes and scores are fine."""
-    if not torch.backends.mkldnn.is_available() or torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"):
-        return
-    for module in model.head.modules():
+def fused(folded: Module, dtype: torch.dtype) -> Module:
+    """Changes a model, or a layer, for good. The head's last convolutions stay in fp32, so that boxes are fine."""
+    is_fast = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+    if not is_fast or not all(parameter.is_cpu for parameter in folded.parameters()):
+        return folded
+    for module in folded.head.modules() if isinstance(folded, Detector) else ():
         for child in () if isinstance(module, Conv) else module.children():
             if isinstance(child, nn.Conv2d):
                 child.forward = _fused(child, nn.Identity(), torch.float32)  # type: ignore[assignment]
-    for module in model.modules():
+    for module in folded.modules():
         if isinstance(module, Conv) and type(module.act) in _ACTIVATIONS:
             module.forward = _fused(module.conv, module.act, dtype)  # type: ignore[assignment]
+    return folded
 
 
 def _fused(conv: Any, activation: nn.Module, dtype: torch.dtype) -> Callable[[Tensor], Tensor]:

@@ -13,11 +13,11 @@ from torch import Tensor, nn
 
 from yolo_accel.config import Task
 from yolo_accel.evaluation.canvas import Canvases, in_original, require_fitting_size
-from yolo_accel.evaluation.fused import fuse_convolutions
+from yolo_accel.evaluation.fused import fused
 from yolo_accel.evaluation.masks import Mask, blended
 from yolo_accel.evaluation.suppression import Selection, suppress_overlaps
 from yolo_accel.models.backbone import TimmBackbone
-from yolo_accel.models.graph import Detector
+from yolo_accel.models.graph import Detector, folded
 
 PIXELS_AT_ONCE = {"cpu": 8 * 320**2, "cuda": 16 * 640**2}
 # A GPU may have room for one batch only, and cuDNN plans each shape anew for each thread that uses it.
@@ -41,7 +41,7 @@ class Decoded(nn.Module):
 
     def __init__(self, model: Detector) -> None:
         super().__init__()
-        self.model = model.folded()
+        self.model = folded(model)
         for layer in self.model.layers:
             if isinstance(layer, TimmBackbone):
                 layer.fold()
@@ -106,8 +106,7 @@ class TorchNetwork(Network):
         """`model` is copied."""
         self.classes, self.task, self.stride = model.classes, model.architecture.task, model.stride
         self.device, self.dtype, self.decoded = device, dtype, Decoded(model).to(device)
-        if device.type == "cpu":
-            fuse_convolutions(self.decoded.model, dtype)
+        fused(self.decoded.model, dtype)
 
     def outputs(self, images: Tensor) -> Sequence[Tensor]:
         reduced = nullcontext() if self.dtype == torch.float32 else torch.autocast(self.device.type, self.dtype)

@@ -145,7 +145,7 @@ class CSP(nn.Module):
         self.m = inner
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.cv3(torch.cat([self.m(self.cv1(x)), self.cv2(x)], 1))
+        return self.cv3(_joined(self.m(self.cv1(x)), self.cv2(x)))
 
 
 def c3(inputs: int, channels: int, repeats: int = 1, shortcut: bool = True) -> CSP:
@@ -194,7 +194,7 @@ class ELAN(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         both = self.cv1(x)
         first = self.cv2(_dense(both.chunk(2, 1)[1]))
-        return self.cv4(torch.cat([both, first, self.cv3(first)], 1))
+        return self.cv4(_joined(both, first, self.cv3(first)))
 
 
 class AConv(nn.Module):
@@ -218,7 +218,7 @@ class ADown(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         strided, pooled = map(_dense, F.avg_pool2d(x, 2, 1).chunk(2, 1))
-        return torch.cat([self.cv1(strided), self.cv2(F.max_pool2d(pooled, 3, 2, 1))], 1)
+        return _joined(self.cv1(strided), self.cv2(F.max_pool2d(pooled, 3, 2, 1)))
 
 
 class SPP(nn.Module):
@@ -332,3 +332,20 @@ def _bottlenecks(
 def _dense(channel_slice: Tensor) -> Tensor:
     """A slice of channels has gaps. Closing them once saves a copy in each convolution's forward and backward."""
     return channel_slice.contiguous(memory_format=torch.channels_last)
+
+
+def _joined(*maps: Tensor) -> Tensor:
+    return _DenseGradients.apply(*maps) if maps[0].is_cpu and maps[0].requires_grad else torch.cat(maps, 1)
+
+
+class _DenseGradients(torch.autograd.Function):
+    """`cat`, whose own gradients are slices. A CPU cannot vectorise an activation's backward pass over narrow ones."""
+
+    @staticmethod
+    def forward(context: Any, *maps: Tensor) -> Tensor:
+        context.widths = [x.shape[1] for x in maps]
+        return torch.cat(maps, 1)
+
+    @staticmethod
+    def backward(context: Any, *gradient: Tensor) -> tuple[Tensor, ...]:
+        return tuple(map(_dense, gradient[0].split(context.widths, 1)))

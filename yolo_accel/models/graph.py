@@ -130,9 +130,6 @@ class Detector(nn.Module):
                 outputs = {source: x for source, x in outputs.items() if self.last_reader[source] > index}
         return self.head([outputs[source] for source in self.sources[len(self.layers)]])
 
-    def folded(self) -> "Detector":
-        return folded(self)
-
     def _inputs(self, index: int, outputs: dict[int, Any]) -> Any:
         inputs = [outputs[source] for source in self.sources[index]]
         return inputs if isinstance(self.architecture.layers[index].source, list) else inputs[0]

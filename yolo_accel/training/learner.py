@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from accelerate import Accelerator
@@ -12,7 +12,6 @@ from torch.utils._pytree import tree_leaves
 from yolo_accel.config import Config
 from yolo_accel.data.batches import Batch
 from yolo_accel.data.schedule import Schedule
-from yolo_accel.distributed.group import Group
 from yolo_accel.losses.choose import loss_for
 from yolo_accel.models.graph import Detector
 from yolo_accel.objects import MaskedObjects, Objects
@@ -24,6 +23,16 @@ from yolo_accel.training.parameters import FlatParameters, freeze
 # The true normaliser is known only after the all-reduce. Until then, this stand-in keeps fp16 gradients in range.
 NORMALISER_PER_IMAGE = 16
 Timer = Callable[[str], AbstractContextManager[object]]
+
+
+class Ranks(Protocol):
+    """What a step needs of the process group."""
+
+    rank: int
+    ranks: int
+
+    def tick(self) -> None: ...
+    def sum(self, tensor: Tensor) -> None: ...
 
 
 class Tail(NamedTuple):
@@ -57,7 +66,7 @@ class Learner:
         pretrained: set[str],
         schedule: Schedule,
         accelerator: Accelerator,
-        group: Group,
+        group: Ranks,
     ) -> None:
         self.config, self.schedule, self.accelerator, self.group = config, schedule, accelerator, group
         self.shares_statistics = config.sync_bn and accelerator.device.type == "cuda" and group.ranks > 1
@@ -67,7 +76,8 @@ class Learner:
             model = convert_sync_batchnorm(model)
         # With evaluation_mode, Accelerate adds autocast and leaves out the DDP wrapper.
         self.model = accelerator.prepare_model(model.to(memory_format=torch.channels_last), evaluation_mode=True)
-        freeze(self.model, config.freeze or 0, config.freeze_bn)
+        fast_dtype = torch.bfloat16 if accelerator.mixed_precision == "bf16" else torch.float32
+        freeze(self.model, config.freeze or 0, config.freeze_bn, fast_dtype)
         if accelerator.device.type == "cpu" and accelerator.mixed_precision == "bf16":
             spare_depthwise_convolutions(self.model)
         self.loss = loss_for(self.model, config)
@@ -81,7 +91,6 @@ class Learner:
         self.gradients, self.flat_tail = self.bucket.split(sizes)
         self.tail = Tail.over(self.flat_tail, group.ranks)
         self._gradient_views = list(self.flat.named(self.gradients).values())
-        fast_dtype = torch.bfloat16 if accelerator.mixed_precision == "bf16" else torch.float32
         self.optimizer = accelerator.prepare_optimizer(
             make_optimizer(config, self.flat, self.gradients, fast_dtype), False
         )

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from yolo_accel.evaluation.fused import fused
 from yolo_accel.models.graph import Detector, folded
 
 ALIGNMENT = 16  # elements; kernels are slower on unaligned weights
@@ -35,10 +36,10 @@ def freezable_layers(model: Detector, pretrained: Collection[str]) -> int:
     return model.fine_layers if body <= set(pretrained) else 0
 
 
-def freeze(model: Detector, layers: int, statistics: bool) -> None:
+def freeze(model: Detector, layers: int, statistics: bool, dtype: torch.dtype = torch.float32) -> None:
     model.train()
     for layer in model.layers[:layers].requires_grad_(False).eval():
-        layer.forward = folded(layer).forward  # its own tensors stay, for checkpoints
+        layer.forward = fused(folded(layer), dtype).forward  # its own tensors stay, for checkpoints
     for module in model.modules():
         if statistics and isinstance(module, _BatchNorm):
             module.eval()
@@ -58,7 +59,8 @@ class FlatParameters:
                 module.num_batches_tracked = None  # nothing reads it, and counting costs a kernel for each layer
 
         self.roles: dict[Role, list[str]] = {}
-        by_shape = sorted(model.named_parameters(), key=lambda pair: pair[1].shape)  # Muon takes like shapes together
+        # Muon takes rows of one length together.
+        by_shape = sorted(model.named_parameters(), key=lambda pair: (pair[1].shape[1:].numel(), pair[1].shape))
         for name, parameter in by_shape:
             if parameter.requires_grad:
                 role = Role(_kind(name, parameter, tensors), name in pretrained)

@@ -20,7 +20,6 @@ from yolo_accel.data.order import Order
 from yolo_accel.data.samples import Samples
 from yolo_accel.data.schedule import Schedule
 from yolo_accel.distributed.device import choose_device
-from yolo_accel.distributed.group import Alone
 from yolo_accel.distributed.machine import count_cores
 from yolo_accel.errors import UserError
 from yolo_accel.runs.checkpoints import read_newest
@@ -43,6 +42,18 @@ class Profile:
     parts_s: dict[str, float]  # in a step, with the device drained after each part
     operators_s: dict[str, float]  # in a step, on the device, slowest first
     waits: float | None  # of the host for a GPU, in a step
+
+
+class Alone:
+    """One process that is part of no run, so that nobody watches it."""
+
+    rank, ranks = 0, 1
+
+    def tick(self) -> None:
+        pass
+
+    def sum(self, tensor: torch.Tensor) -> None:
+        pass
 
 
 def profile(run: Run, steps: int, trace: Path | None) -> Profile:

@@ -11,6 +11,7 @@ from torch import Tensor
 from yolo_accel.data.loader import Loader
 from yolo_accel.distributed.group import Group
 from yolo_accel.evaluation.detect import Detections, Found
+from yolo_accel.evaluation.network import TorchNetwork
 from yolo_accel.evaluation.scoring import Matching, Scorer, Scores
 from yolo_accel.models.graph import Detector
 
@@ -26,7 +27,7 @@ class Validator:
         micro_batch: int | None,
     ) -> None:
         """`model` is copied, so give it before Accelerate has patched its forward."""
-        self.model, self.group = copy.deepcopy(model).to(device), group
+        self.model, self.group, self.device = copy.deepcopy(model).to(device), group, device
         # Without gradients an image needs far less memory, but a run that has run out of it must shrink here too.
         self.detections = Detections(loader, model.stride, device, micro_batch and 2 * micro_batch)
         self.scorer = Scorer(split, model.classes, model.architecture.task) if group.rank == 0 else None
@@ -37,7 +38,7 @@ class Validator:
         """None, on every rank, if one of them was asked to stop. A resumed run then validates again."""
         self.model.load_state_dict(weights)
         found, stopped = [], False
-        for in_image in self.detections.of(self.model, self.group.rank, self.group.ranks):
+        for in_image in self.detections.of(TorchNetwork(self.model, self.device), self.group.rank, self.group.ranks):
             self.group.watch.tick()
             found.append(in_image)
             if stopped := wants_to_stop():
