@@ -88,7 +88,7 @@ def agree(given: Mapping[str, Any], claim: Claim | None, watch: Watch) -> Agreem
         data=data.source,
         task=model.architecture.task,
         model=config.model if config.model or config.weights not in (None, "none") else model.architecture.name,
-        precision=preflight.choose_precision(config, given, group, device),
+        precision=preflight.choose_precision(config, given, progress, group, device),
     )
     assert config.batch_size is not None
     schedule = Schedule(config, Order(images, config.batch_size, config.seed), model.stride)

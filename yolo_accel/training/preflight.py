@@ -16,6 +16,7 @@ from yolo_accel.distributed.launch import threads_from_environment
 from yolo_accel.distributed.machine import count_cores
 from yolo_accel.errors import UserError
 from yolo_accel.training.hardware import fastest_precision
+from yolo_accel.training.progress import Progress
 
 MOST_WORKERS = 16
 USUAL_WORKERS = {"cpu": 1, "cuda": 8}
@@ -81,17 +82,22 @@ def fitted(
     return replace(config, processes=group.ranks, threads=threads, workers=workers)
 
 
-def choose_precision(config: Config, given: Mapping[str, Any], group: Group, device: torch.device) -> Any:
-    """Ours if set, then the launcher's, then the fastest that every rank has."""
+def choose_precision(
+    config: Config, given: Mapping[str, Any], progress: Progress, group: Group, device: torch.device
+) -> Any:
+    """Ours if set, then the launcher's, then the fastest that every rank has. `progress` remembers which it was."""
     from_launcher = os.environ.get("ACCELERATE_MIXED_PRECISION")
     wanted = config.precision or (from_launcher if from_launcher in ("fp16", "bf16") else None)
+    was_chosen = wanted == progress.chosen_precision and "precision" not in given
     is_emulated_on_request = (
         wanted == "bf16" and device.type == "cpu" and ("precision" in given or not config.precision)
     )
-    precision = wanted if wanted and (supports(device, wanted) or is_emulated_on_request) else fastest_precision(device)
-    precision = min(group.gather(precision), key=BY_RARITY.index)
+    is_kept = wanted and (supports(device, wanted) or is_emulated_on_request)
+    if was_chosen and wanted == "fp32" and device.type == "cuda":  # for a CPU, probably, and it would halve the speed
+        is_kept = False
+    precision = min(group.gather(wanted if is_kept else fastest_precision(device)), key=BY_RARITY.index)
     if wanted not in (None, precision):
-        group.watch.say(f"This device does not do {wanted}, so the run uses {precision}.")
-    elif device.type == "cuda" and "precision" not in given and precision == "fp32" != fastest_precision(device):
-        group.watch.say(f"The run stays in fp32. On this GPU, --precision {fastest_precision(device)} is faster.")
+        cause = f"{wanted} was chosen for another device" if was_chosen else f"This device does not do {wanted}"
+        group.watch.say(f"{cause}, so the run uses {precision}.")
+    progress.chosen_precision = precision if was_chosen or precision != wanted else None
     return precision

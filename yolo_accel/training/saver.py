@@ -8,7 +8,7 @@ from collections.abc import Callable
 from torch import Tensor
 
 from yolo_accel.config import Config
-from yolo_accel.distributed.watch import Watch
+from yolo_accel.distributed.group import Group
 from yolo_accel.errors import Halt, UserError
 from yolo_accel.runs.checkpoints import KEPT, Files, write_checkpoint
 from yolo_accel.runs.folder import Run
@@ -31,11 +31,11 @@ class Saver:
         learner: Learner,
         progress: Progress,
         exhibits: Exhibits,
-        watch: Watch,
+        group: Group,
         files: Files,
     ) -> None:
-        self.run, self.config, self.learner, self.progress, self.watch = run, config, learner, progress, watch
-        self.exhibits, self.is_writer = exhibits, watch.launch.rank == 0
+        self.run, self.config, self.learner, self.progress, self.exhibits = run, config, learner, progress, exhibits
+        self.watch, self.stopwatch, self.is_writer = group.watch, group.stopwatch, group.rank == 0
         self._best: bytes | Tensor | None = files.get(snapshot.BEST)  # a tensor until it is first saved
         self._best_is_published = False  # weights/ may hold a later one, from steps that a kill has undone
         self._kept: dict[str, bytes] = {}  # epochs' weights that are not yet on disk
@@ -111,7 +111,7 @@ class Saver:
 
     def _attempt(self, write: Callable[[], None]) -> None:
         try:
-            with self.learner.group.stopwatch.spending("saves"):
+            with self.stopwatch.spending("saves"):
                 write()
         except OSError as error:
             if not self._failing:

@@ -76,7 +76,7 @@ def set_up(given: Mapping[str, Any], claim: Claim | None, watch: Watch) -> Train
     preflight.test_collective(group, learner.bucket)
     watch.enter("save")
     exhibits = Exhibits(run, schedule, validator, watch, files)
-    saver = Saver(run, config, learner, progress, exhibits, watch, files)
+    saver = Saver(run, config, learner, progress, exhibits, group, files)
     saver.begin(data.manifest() if agreed.is_first_start else b"", agreed.is_first_start)
     watch.describe(_settled(agreed.job, schedule, group.ranks))
     watch.say(_summary(run, config, data, progress, learner))
