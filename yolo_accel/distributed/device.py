@@ -57,14 +57,14 @@ def supports(device: torch.device, precision: str) -> bool:
     return precision == "fp32" or (precision == "bf16" and torch.cpu._is_avx512_bf16_supported())
 
 
-def keep_freed_memory(in_one_heap: bool = False) -> None:
+def keep_freed_memory() -> None:
     """glibc gives large blocks back to the kernel, and every batch then pays to have them zeroed again.
 
-    It gives back a thread's own heaps whatever it is told, so threads that run the model should share the main one.
+    It gives back a thread's own heaps whatever it is told, and one heap cannot use another's free blocks, so
+    all threads share the main one.
     """
     if sys.platform == "linux":
         with suppress(AttributeError):
             ctypes.CDLL(None).mallopt(_M_MMAP_MAX, 0)
             ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
-            if in_one_heap:
-                ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
+            ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)

@@ -43,7 +43,7 @@ def use_every_core() -> None:
     """For a command. A program that imports us keeps its own settings."""
     if "OMP_NUM_THREADS" not in os.environ:
         torch.set_num_threads(count_cores())
-    keep_freed_memory(in_one_heap=True)
+    keep_freed_memory()
     cv2.setNumThreads(1)  # the lanes share out the images
 
 
