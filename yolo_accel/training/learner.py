@@ -75,7 +75,9 @@ class Learner:
 
             model = convert_sync_batchnorm(model)
         # With evaluation_mode, Accelerate adds autocast and leaves out the DDP wrapper.
-        self.model = accelerator.prepare_model(model.to(memory_format=torch.channels_last), evaluation_mode=True)
+        # Unless it is told to place the model, it imports much of torch to find out whether it should.
+        model = model.to(memory_format=torch.channels_last)
+        self.model = accelerator.prepare_model(model, device_placement=True, evaluation_mode=True)
         fast_dtype = torch.bfloat16 if accelerator.mixed_precision == "bf16" else torch.float32
         freeze(self.model, config.freeze or 0, config.freeze_bn, fast_dtype)
         if accelerator.device.type == "cpu" and accelerator.mixed_precision == "bf16":

@@ -5,6 +5,8 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.optim.adamw import adamw
+from torch.optim.sgd import sgd
 
 from yolo_accel.config import Config
 from yolo_accel.training.parameters import FlatParameters, padded
@@ -27,56 +29,62 @@ def make_optimizer(
         span = flat.span(names)
         parameter = nn.Parameter(flat.values[span])
         parameter.grad = gradients[span]
+        is_orthogonalised = config.optimizer == "muon" and role.kind == "hidden"
         groups.append(
             {
                 "params": [parameter],
                 "start": span.start,
                 "lr_share": config.pretrained_lr if role.pretrained else 1.0,
                 "weight_decay": 0.0 if role.kind == "vector" else config.weight_decay,
-                "matrices": [flat.places[name].shape for name in names] if role.kind == "hidden" else [],
+                "matrices": [flat.places[name].shape for name in names] if is_orthogonalised else [],
                 "update_size": PRETRAINED_UPDATE_SIZE if role.pretrained else NEW_UPDATE_SIZE,
             }
         )
-    optimizer: torch.optim.Optimizer
-    if config.optimizer == "sgd":
-        momentum = config.momentum or 1e-12  # with none at all, torch would keep no state
-        optimizer = torch.optim.SGD(groups, momentum=momentum, nesterov=True, fused=True)
-    elif config.optimizer == "adamw":
-        optimizer = torch.optim.AdamW(groups, betas=(config.momentum, SECOND_BETA), fused=True)
-    else:
-        optimizer = Muon(groups, (config.momentum, SECOND_BETA), fast_dtype)
-    for group in optimizer.param_groups:
-        (parameter,) = group["params"]
-        if config.optimizer == "sgd" or (config.optimizer == "muon" and group["matrices"]):
-            optimizer.state[parameter] = {"momentum_buffer": torch.zeros_like(parameter)}
-        else:
-            moments = {key: torch.zeros_like(parameter) for key in ("exp_avg", "exp_avg_sq")}
-            optimizer.state[parameter] = moments | {"step": parameter.new_zeros(())}
-    return optimizer
+    return FlatOptimizer(groups, config.optimizer == "sgd", config.momentum, fast_dtype)
 
 
-class Muon(torch.optim.AdamW):
-    """Orthogonalised momentum for hidden matrices (Jordan et al., 2024), and AdamW for the rest.
+class FlatOptimizer(torch.optim.Optimizer):
+    """SGD or AdamW, and for groups with `matrices`, Muon's orthogonalised momentum (Jordan et al., 2024).
 
-    Every matrix's update has the same size for each element (Liu et al., 2025), so one learning rate serves both.
+    Every matrix's update has the same size for each element (Liu et al., 2025), so AdamW's learning rate serves it too.
+    torch's functions do the rest. Its classes would import the compiler, which is a quarter of a run's start.
     """
 
-    def __init__(self, groups: list[dict[str, Any]], betas: tuple[float, float], dtype: torch.dtype) -> None:
-        super().__init__(groups, betas=betas, fused=True)
-        self.dtype = dtype
+    _step_supports_amp_scaling = True  # the loss scaler then sets `found_inf`, and does not wait for the device
+    found_inf: Tensor
+
+    def __init__(self, groups: list[dict[str, Any]], is_sgd: bool, momentum: float, dtype: torch.dtype) -> None:
+        self.is_sgd, self.momentum, self.dtype = is_sgd, momentum, dtype
+        super().__init__(groups, {})
+
+    def add_param_group(self, group: dict[str, Any]) -> None:
+        self.param_groups.append(group)
+        (parameter,) = group["params"]
+        if self.is_sgd or group["matrices"]:
+            self.state[parameter] = {"momentum_buffer": torch.zeros_like(parameter)}
+        else:
+            moments = {key: torch.zeros_like(parameter) for key in ("exp_avg", "exp_avg_sq")}
+            self.state[parameter] = moments | {"step": parameter.new_zeros(())}
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
-        groups = self.param_groups
-        for group in groups:
+        """The gradients have been unscaled already."""
+        for group in self.param_groups:
+            (parameter,) = group["params"]
+            state, tensors = self.state[parameter], ([parameter], [parameter.grad])
+            shared = {"lr": group["lr"], "weight_decay": group["weight_decay"], "found_inf": self.found_inf}
+            shared |= {"fused": True, "maximize": False}
             if group["matrices"]:
-                self._update_matrices(group, 1 - self.found_inf)  # type: ignore[attr-defined]
-        self.param_groups = [group for group in groups if not group["matrices"]]
-        super().step()
-        self.param_groups = groups
+                self._update_matrices(group, 1 - self.found_inf)
+            elif self.is_sgd:
+                momentum = self.momentum or 1e-12  # with none at all, torch would keep no state
+                sgd(*tensors, [state["momentum_buffer"]], momentum=momentum, dampening=0, nesterov=True, **shared)
+            else:
+                moments: Any = [state["exp_avg"]], [state["exp_avg_sq"]], [], [state["step"]]
+                adamw(*tensors, *moments, beta1=self.momentum, beta2=SECOND_BETA, eps=1e-8, amsgrad=False, **shared)
 
     def _update_matrices(self, group: dict[str, Any], goes_ahead: Tensor) -> None:
-        (parameter,), beta = group["params"], group["betas"][0]
+        (parameter,), beta = group["params"], self.momentum
         gradient, momentum = parameter.grad.nan_to_num(0, 0, 0), self.state[parameter]["momentum_buffer"]
         momentum.lerp_(gradient, (1 - beta) * goes_ahead)
         update, start = gradient.lerp_(momentum, beta), 0
