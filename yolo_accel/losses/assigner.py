@@ -29,7 +29,8 @@ def assign(boxes_xyxy: Tensor, class_logits: Tensor, centres: Tensor, objects: O
     """Predictions are [B, A, 4] and [B, A, classes]; `centres` is [A, 2]."""
     images, cell_count = boxes_xyxy.shape[:2]
     corners = boxes_xyxy.transpose(1, 2).contiguous()  # [B, 4, A], so that each coordinate is one dense row
-    chunks = zip(*(column.split(max(1, PAIRS_AT_ONCE // cell_count)) for column in objects), strict=True)
+    pairs = PAIRS_AT_ONCE // (1 if corners.is_cuda else 16)  # large chunks save a GPU launches, and a CPU nothing
+    chunks = zip(*(column.split(max(1, pairs // cell_count)) for column in objects), strict=True)
     best = [_best_cells(corners, class_logits, centres, Objects(*chunk)) for chunk in chunks]
     cells, alignment, overlap = (torch.cat(parts) for parts in zip(*best, strict=True))
 
