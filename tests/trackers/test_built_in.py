@@ -128,6 +128,12 @@ def test_servers_that_echo_a_token_in_their_refusal_cost_a_warning_each_and_leak
     require_no_secret(job, tmp_path, KEY, PASSWORD)
 
 
+def test_a_refused_tracker_leaves_nothing_of_the_others(train, run, tmp_path):
+    (tmp_path / "slow_to_import.py").write_text("import time; time.sleep(2)")
+    assert "Cannot find the tracker" in train("--tracker", "tensorboard,slow_to_import:Missing").finish(2).output
+    assert not run.exists()
+
+
 @pytest.mark.parametrize("name", built_in.BUILT_IN)
 def test_a_missing_library_names_its_extra(monkeypatch, tmp_path, name):
     monkeypatch.setattr(built_in, f"is_{name}_available", lambda: False)

@@ -58,7 +58,7 @@ def test_ctrl_c_cuts_short_the_wait_for_a_tracker(train, run):
 
 def test_nested_entries_are_flattened_and_only_numbers_are_sent():
     record = {"epoch": 1, "step": 4, "elapsed_s": 2.0, "losses": {"box": 0.5}, "seconds": {"data": 0.1}, "ap": None}
-    assert Epoch.of(record) == Epoch(4, 2.0, {"epoch": 1, "box_loss": 0.5, "seconds/data": 0.1})
+    assert Epoch.of(record | {"lr": float("nan")}) == Epoch(4, 2.0, {"epoch": 1, "box_loss": 0.5, "seconds/data": 0.1})
 
 
 @pytest.mark.parametrize("tracker", ["tensorbord", "wandb,", "a:b:c"])

@@ -1,5 +1,6 @@
 """What a rank and a tracker's process tell each other, as lines of JSON."""
 
+import math
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -23,7 +24,8 @@ class Epoch(Struct, frozen=True, tag=True):
                 values |= {f"{key}/{name}": part for name, part in value.items()}
             elif key not in ("step", "elapsed_s"):
                 values[key] = value
-        numbers = {key: value for key, value in values.items() if isinstance(value, int | float)}
+        # JSON has no NaN: it would arrive as null, and the whole message would be refused.
+        numbers = {key: x for key, x in values.items() if isinstance(x, int | float) and math.isfinite(x)}
         return cls(record["step"], record["elapsed_s"], numbers)
 
 
@@ -35,12 +37,20 @@ class Begin(Struct, frozen=True, tag=True):
     history: list[Epoch]
 
 
+class Open(Struct, frozen=True, tag=True):
+    """No tracker has been refused, so this one may create things."""
+
+
 class End(Struct, frozen=True, tag=True):
     is_complete: bool  # or else the run was stopped
 
 
+Order = Begin | Open | Epoch | End
+
+
 class Report(Struct, frozen=True):
-    # "ready": the work that would compete with training is done. "trouble" is tried again; "failed" is final.
-    kind: Literal["ready", "mistake", "opened", "logged", "trouble", "failed", "finished"]
+    # "loaded": it has no mistake, and waits for `Open`. "ready": the work that would compete with training is done.
+    # "trouble" is tried again; "failed" is final.
+    kind: Literal["loaded", "ready", "mistake", "opened", "logged", "trouble", "failed", "finished"]
     text: str = ""
     remedy: str = ""

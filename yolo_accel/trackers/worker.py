@@ -15,7 +15,7 @@ import msgspec
 from yolo_accel.errors import UserError
 from yolo_accel.processes import kill_tree
 from yolo_accel.terminal import without_secrets
-from yolo_accel.trackers.messages import MARK, Begin, End, Epoch, Report
+from yolo_accel.trackers.messages import MARK, Begin, End, Order, Report
 
 LONGEST_TEXT = 400
 
@@ -30,6 +30,8 @@ def serve(inbox: "queue.Queue[Any]") -> None:
     PartialState(cpu=True)  # its trackers need one
     begin: Begin = inbox.get()
     sink = BUILT_IN.get(begin.tracker, OwnClass)(begin)
+    report(Report("loaded"))
+    inbox.get()  # `Open`
     if not sink.is_local:
         report(Report("ready"))
     pending, is_open, end = deque(begin.history), False, None
@@ -68,7 +70,7 @@ def described(error: BaseException) -> str:
 def listen(lines: Iterable[bytes], inbox: "queue.Queue[Any]") -> NoReturn:
     with suppress(msgspec.DecodeError):  # the rank has died in the middle of a line
         for line in lines:
-            inbox.put(msgspec.json.decode(line, type=Begin | Epoch | End))
+            inbox.put(msgspec.json.decode(line, type=Order))
     leave()
 
 

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -22,7 +23,7 @@ from yolo_accel.errors import UserError
 from yolo_accel.processes import kill_tree
 from yolo_accel.runs.folder import Run
 from yolo_accel.terminal import say, without_secrets
-from yolo_accel.trackers.messages import MARK, Begin, End, Epoch, Report
+from yolo_accel.trackers.messages import MARK, Begin, End, Epoch, Open, Order, Report
 
 READY_WITHIN = 45.0  # seconds; after that, training starts beside a tracker that is still loading
 FINISH_WITHIN = 8.0  # W&B's closing takes several round trips
@@ -41,11 +42,12 @@ class Tracker:
         self.workers = [Worker(Begin(name, str(run.path), is_new, settings, epochs), run, watch) for name in names]
         # Their imports take seconds of a core, so these come before the first step. No server is waited for.
         give_up = time.monotonic() + READY_WITHIN
-        while not all(w.is_ready for w in self.workers) and time.monotonic() < give_up and not watch.asked_to_stop:
-            watch.tick()
-            time.sleep(POLL)
+        self._wait_until(lambda worker: worker.is_loaded, give_up)
         for worker in self.workers:
             worker.require_no_mistake()
+        for worker in self.workers:
+            worker.send(Open())
+        self._wait_until(lambda worker: worker.is_ready, give_up)
 
     def log(self, record: dict[str, Any]) -> None:
         for worker in self.workers:
@@ -60,6 +62,11 @@ class Tracker:
         for worker in self.workers:
             worker.end(f"it has not finished within {time.monotonic() - began:.0f} s")
 
+    def _wait_until(self, holds: Callable[["Worker"], bool], give_up: float) -> None:
+        while not all(map(holds, self.workers)) and time.monotonic() < give_up and not self.watch.asked_to_stop:
+            self.watch.tick()
+            time.sleep(POLL)
+
 
 class Worker:
     """Rank 0's end of one tracker's process. Threads do the reading and writing, so that no call blocks."""
@@ -67,12 +74,12 @@ class Worker:
     def __init__(self, begin: Begin, run: Run, watch: Watch) -> None:
         self.name, self.run, self.watch = begin.tracker, run, watch
         self.is_own_class = ":" in self.name
-        self.is_ready = self._is_over = False
+        self.is_loaded = self.is_ready = self._is_over = False
         self._mistake: Report | None = None
         self._is_starting = True
         self._heard = time.monotonic()
         self._unwarned = threading.Lock()  # taken by the one warning
-        self._outbox: queue.Queue[Begin | Epoch | End] = queue.Queue()
+        self._outbox: queue.Queue[Order] = queue.Queue()
         self._process = subprocess.Popen(
             [sys.executable, "-u", "-m", "yolo_accel.trackers.worker"],
             stdin=subprocess.PIPE,
@@ -85,7 +92,7 @@ class Worker:
         for work in (self._write, self._read):
             threading.Thread(target=work, name=f"tracker {self.name}", daemon=True).start()
 
-    def send(self, message: Begin | Epoch | End) -> None:
+    def send(self, message: Order) -> None:
         self._outbox.put(message)
 
     def require_no_mistake(self) -> None:
@@ -136,11 +143,12 @@ class Worker:
                 self._leave_behind(report.text)
             case "finished":
                 self._is_over = True
+        self.is_loaded |= self._is_over or report.kind == "loaded"
         self.is_ready |= self._is_over or report.kind == "ready"
 
     def _leave_behind(self, reason: str) -> None:
         self._warn(f"is left behind ({reason}). metrics.jsonl is whole.")
-        self._is_over = self.is_ready = True
+        self._is_over = self.is_loaded = self.is_ready = True
 
     def _warn(self, text: str) -> None:
         if self._unwarned.acquire(blocking=False):
