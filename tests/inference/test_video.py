@@ -9,17 +9,19 @@ import pytest
 
 from tests.inference.scenes import SIZE, moving_box, scene
 from yolo_accel.data.images import UnreadableImage
+from yolo_accel.inference.containers import looks_whole
 from yolo_accel.inference.video import VideoWriter, read_frames
 
 FRAMES = 40
+CODECS = {".webm": ("libvpx", "libopus"), ".flv": ("flv", "aac"), ".wmv": ("wmv2", "aac")}
 
 
 def record(path, moments_ms=range(0, 50 * FRAMES, 50), rate=20, sound_s=0, options=None):
-    is_webm = path.suffix == ".webm"
+    of_pictures, of_sound = CODECS.get(path.suffix, ("mpeg4", "aac"))
     with av.open(str(path), "w", options=options) as file:
-        pictures = file.add_stream("libvpx" if is_webm else "mpeg4", rate, width=SIZE[0], height=SIZE[1])
+        pictures = file.add_stream(of_pictures, rate, width=SIZE[0], height=SIZE[1])
         pictures.codec_context.time_base, pictures.codec_context.gop_size = Fraction(1, 1000), 100
-        sound = sound_s and file.add_stream("libopus" if is_webm else "aac", 48000)
+        sound = sound_s and file.add_stream(of_sound, 48000)
         for number, moment in enumerate(moments_ms):
             frame = av.VideoFrame.from_ndarray(scene([moving_box(number)]))
             frame.pts, frame.time_base = moment, Fraction(1, 1000)
@@ -32,7 +34,7 @@ def record(path, moments_ms=range(0, 50 * FRAMES, 50), rate=20, sound_s=0, optio
     return path
 
 
-@pytest.mark.parametrize("suffix", [".mkv", ".webm", ".mp4", ".ts"])
+@pytest.mark.parametrize("suffix", [".mkv", ".webm", ".mp4", ".ts", ".flv", ".wmv"])
 def test_sound_may_outlast_the_pictures(tmp_path, suffix):
     assert len(list(read_frames(record(tmp_path / f"a{suffix}", sound_s=5)))) == FRAMES
 
@@ -50,6 +52,13 @@ def test_an_unfinished_download_is_named(tmp_path, suffix, options, padding):
     path.write_bytes(content[: len(content) // 2] + padding * (len(content) - len(content) // 2))
     with pytest.raises(UnreadableImage, match=f"of {FRAMES} frames"):
         list(read_frames(path))
+
+
+@pytest.mark.parametrize("suffix", [".flv", ".wmv"])
+def test_a_cut_is_told_from_sound_that_outlasts_the_pictures(tmp_path, suffix):
+    path = record(tmp_path / f"a{suffix}", sound_s=5)
+    path.write_bytes(path.read_bytes()[: path.stat().st_size * 9 // 10])
+    assert not looks_whole(path)
 
 
 @pytest.mark.parametrize(
