@@ -23,6 +23,7 @@ from yolo_accel.evaluation.suppression import suppress_overlaps
 from yolo_accel.inference import onnx_graph
 from yolo_accel.inference.agreement import Disagreement, compare_outputs
 from yolo_accel.inference.metadata import Metadata
+from yolo_accel.inference.onnx_network import from_onnx_extra
 from yolo_accel.inference.predictor import load
 from yolo_accel.models import heads
 from yolo_accel.models.blocks import Conv
@@ -218,9 +219,12 @@ def test_classes_that_are_mixed_up_are_noticed_however_low_the_scores():
         compare_outputs(mixed_up, model, Metadata("tiny", "detect", tiny.CLASSES, 64, model.stride, []))
 
 
-def test_an_nms_that_differs_from_ours_is_not_written(command, trained, monkeypatch):
+@pytest.mark.parametrize("conf", [0.001, 0.99])
+def test_an_nms_that_differs_from_ours_is_not_written(command, trained, monkeypatch, conf):
+    export = ("export", trained("anchored"), "--nms", "--static", "--conf", conf, "--out", ".")
+    command(*export)
     monkeypatch.setattr(onnx_graph, "_NMS", onnx_graph._NMS.replace("most, iou, conf", "most, conf, conf"))
-    assert "NMS agrees on only" in command("export", trained("anchored"), "--nms", "--static", status=2).stderr
+    assert "NMS agrees on only" in command(*export, status=2).stderr
 
 
 def test_only_an_earlier_export_is_replaced(command, detector, exported):
@@ -252,6 +256,13 @@ def test_files_that_are_not_our_onnx_are_refused_and_never_unpickled(command, ex
         Path(name).write_bytes(content)
         assert words in command("predict", name, image, status=2).stderr
     assert not Path("mark").exists()
+
+
+def test_onnxruntime_is_imported_with_its_telemetry_off(monkeypatch, tmp_path):
+    (tmp_path / "stand_in.py").write_text("import os; IS_OFF = os.environ.get('ORT_DISABLE_TELEMETRY')")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delenv("ORT_DISABLE_TELEMETRY")
+    assert from_onnx_extra("stand_in").IS_OFF == "1"
 
 
 def test_a_missing_extra_names_its_install_command(command, detector, monkeypatch):

@@ -1,6 +1,6 @@
 """Whether an exported file computes what its source does."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,14 +9,15 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from yolo_accel.evaluation.network import decoded_outputs
-from yolo_accel.evaluation.suppression import Selection, suppress_overlaps
-from yolo_accel.inference.metadata import Metadata
+from yolo_accel.evaluation.suppression import suppress_overlaps
+from yolo_accel.inference.metadata import Metadata, Suppression
 from yolo_accel.models.graph import Detector
 
 Run = Callable[[Tensor], Sequence[Tensor]]
 TOLERANCE = 2e-3  # of the image's side or the box's, of the best score, and of the largest mask value
 LEAST_BEST_SCORE = 0.01  # a trained model sees next to nothing in these images, so a share of 1 would pass any scores
 LEAST_SHARE_KEPT_ALIKE = 0.95  # an overlap that lies on the threshold may fall either way
+CROWD = 100  # boxes
 
 
 class Disagreement(Exception):
@@ -60,16 +61,23 @@ def compare_outputs(run: Run, source: Detector, metadata: Metadata) -> Differenc
     return Differences(pixels, score)
 
 
-def compare_suppression(run: Run, run_without: Run, metadata: Metadata) -> None:
-    """The file's NMS against ours, on the same boxes. Equal scores may be ranked either way, so those are left out."""
-    assert metadata.nms
-    selection = Selection(metadata.nms.conf, metadata.nms.iou, metadata.nms.max_detections)
+def trial_crowd(nms: Suppression) -> tuple[Tensor, Tensor]:
+    """Boxes and scores on both sides of any threshold. In the trial images, a model may see nothing above `conf`."""
+    generator = torch.Generator().manual_seed(0)
+    centres, sizes = (torch.rand(2, CROWD, 2, generator=generator) * 40 + 40 for _ in range(2))
+    shifts = torch.rand(2, CROWD, 3, generator=generator) * 2 - 1
+    scores = nms.conf + shifts * torch.where(shifts > 0, 1 - nms.conf, nms.conf)
+    return torch.cat([centres - sizes / 2, centres + sizes / 2], -1), scores
+
+
+def compare_suppression(trials: Iterable[tuple[Sequence[Tensor], Sequence[Tensor]]], nms: Suppression) -> None:
+    """Each trial has the outputs before a file's NMS, and after. Equal scores rank either way, so they are left out."""
     alike = total = 0
-    for images in trial_images(metadata):
-        boxes, scores, *_ = run_without(images)
-        kept = torch.cat([part.reshape(*part.shape[:2], -1) for part in run(images)[:3]], -1).numpy()
-        for ours, theirs, among in zip(suppress_overlaps(boxes, scores, selection), kept, scores.numpy(), strict=True):
-            values, counts = np.unique(among, return_counts=True)
+    for (boxes, scores, *_), outputs in trials:
+        kept = torch.cat([part.reshape(*part.shape[:2], -1) for part in outputs[:3]], -1).numpy()
+        expected = suppress_overlaps(boxes, scores, nms.selection)
+        for ours, theirs, among in zip(expected, kept, scores.numpy(), strict=True):
+            values, counts = np.unique(among[among > 0], return_counts=True)  # 0 is also an unused row's score
             lone = [{*map(tuple, rows[np.isin(rows[:, 4], values[counts == 1]), :6])} for rows in (ours, theirs)]
             alike, total = alike + len(lone[0] & lone[1]), total + len(lone[0] | lone[1])
     if alike < int(LEAST_SHARE_KEPT_ALIKE * total):

@@ -20,10 +20,10 @@ from yolo_accel.errors import UserError
 from yolo_accel.evaluation.canvas import require_fitting_size
 from yolo_accel.evaluation.network import Decoded
 from yolo_accel.files import write_whole
-from yolo_accel.inference.agreement import Differences, compare_outputs, compare_suppression
+from yolo_accel.inference.agreement import Differences, compare_outputs, compare_suppression, trial_crowd, trial_images
 from yolo_accel.inference.metadata import Axis, Metadata, Suppression
-from yolo_accel.inference.onnx_network import OnnxNetwork, from_onnx_extra
-from yolo_accel.models.catalogue import read_weights
+from yolo_accel.inference.onnx_network import OnnxNetwork, from_onnx_extra, open_session
+from yolo_accel.models.catalogue import read_weights, weights_file
 from yolo_accel.models.graph import Detector
 from yolo_accel.models.weights import METADATA_KEY
 
@@ -69,10 +69,8 @@ def export(
     content, metadata, differences = _first_faithful(form, source, wanted)
     if metadata != wanted:
         say(f"{name} cannot be traced for every image size, so the file takes {imgsz} x {imgsz} only.")
-    try:
+    with _writing(path):
         write_whole(path, content)
-    except OSError as error:
-        raise UserError(f"Cannot write {path}: {error.strerror}.", "Give --out another place.") from None
     return Exported(path, metadata, differences)
 
 
@@ -93,37 +91,43 @@ def _first_faithful(form: Format, source: Detector, wanted: Metadata) -> tuple[b
 
 def _destination(model: str, form: Format, out: Path | None) -> Path:
     """Beside the weights, or here if they are on the Hub. Only an earlier export may be replaced."""
-    source = Path(model)
-    if source.is_dir():
-        source = best if (best := source / "weights/best.safetensors").exists() else best.with_stem("last")
+    source = weights_file(Path(model))
     beside = source.with_suffix(f".{form}") if source.is_file() else Path(f"{source.name}.{form}")
     path = beside if out is None else out / beside.name if out.is_dir() or not out.suffix else out
     if path.suffix.lower() != f".{form}":
         raise UserError(f"{path} should end in .{form}.", "Give --out another name, or another --format.")
-    try:
+    with _writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         if path.exists() and (content := path.read_bytes()) and _MARK not in content:
             raise UserError(f"{path} exists, and is not from `yolo-accel export`.", "Give --out another name.")
-    except OSError as error:
-        raise UserError(f"Cannot write {path}: {error.strerror}.", "Give --out another place.") from None
     return path
 
 
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UserError(f"Cannot write {path}: {error.strerror}.", "Give --out another place.") from None
+
+
 def _as_onnx(source: Detector, metadata: Metadata, is_quick: bool) -> tuple[bytes, Differences]:
-    from yolo_accel.inference.onnx_graph import converted, finished, traced, with_nms
+    from yolo_accel.inference.onnx_graph import converted, finished, nms_alone, traced, with_nms
 
-    def opened(content: bytes) -> OnnxNetwork:
-        return OnnxNetwork(content, Path("The export"), torch.device("cpu"))
-
-    plain = replace(metadata, nms=None)
+    plain, place = replace(metadata, nms=None), (Path("The export"), torch.device("cpu"))
     model = (
         traced(*_module_and_example(source, plain), plain) if is_quick else converted(_program(source, plain), plain)
     )
-    network = opened(content := finished(model, plain))
+    network = OnnxNetwork(content := finished(model, plain), *place)
     differences = compare_outputs(network.run, source, plain)
-    if metadata.nms:
-        content = finished(with_nms(model, metadata), metadata)
-        compare_suppression(opened(content).run, network.run, metadata)
+    if nms := metadata.nms:
+        whole = OnnxNetwork(content := finished(with_nms(model, metadata), metadata), *place)
+        compare_suppression(((network.run(images), whole.run(images)) for images in trial_images(metadata)), nms)
+        boxes, scores = crowd = trial_crowd(nms)
+        kept = open_session(nms_alone(nms), *place).run(
+            None, {"all_boxes": boxes.numpy(), "all_scores": scores.numpy()}
+        )
+        compare_suppression([(crowd, list(map(torch.from_numpy, kept)))], nms)
     return content, differences
 
 

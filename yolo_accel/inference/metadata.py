@@ -6,6 +6,7 @@ from msgspec import Meta, Struct
 
 from yolo_accel.config import Task
 from yolo_accel.data.augment.pixels import GREY
+from yolo_accel.evaluation.suppression import Selection
 from yolo_accel.formats import FORMAT_VERSION
 
 Axis = Literal["batch", "height", "width"]
@@ -25,6 +26,10 @@ class Suppression(Struct, frozen=True):
     conf: float
     iou: float
     max_detections: int
+
+    @property
+    def selection(self) -> Selection:
+        return Selection(self.conf, self.iou, self.max_detections)
 
 
 class Metadata(Struct, frozen=True):

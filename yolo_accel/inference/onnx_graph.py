@@ -11,15 +11,14 @@ from torch import Tensor, nn
 from torch.export import ExportedProgram
 
 import yolo_accel
-from yolo_accel.evaluation.suppression import Selection
-from yolo_accel.inference.metadata import Metadata
+from yolo_accel.inference.metadata import Metadata, Suppression
 from yolo_accel.models.weights import METADATA_KEY
 
 OPSET = 18
 _IR_VERSION = 8  # the oldest that has this opset, for older runtimes
 # Those that survive keep their scores in a table of zeros, whose best entries are then a result of fixed size.
 _NMS = """
-nms (float[] all_boxes, float[] all_scores) => (float[] boxes) {{
+nms (float[] all_boxes, float[] all_scores) => (float[] boxes, float[] scores, int64[] classes) {{
     zero = Constant <value_floats = [0.0]> ()
     conf = Constant <value_floats = [{conf:.9f}]> ()
     iou = Constant <value_floats = [{iou:.9f}]> ()
@@ -85,13 +84,18 @@ def with_nms(plain: onnx.ModelProto, metadata: Metadata) -> onnx.ModelProto:
     renamed = {name: f"all_{name}" for name in ("scores", *by_cell)}
     for node in model.graph.node:
         _rename(node, lambda name: renamed.get(name, name))
-    limits = msgspec.structs.asdict(metadata.nms)
-    gathers, most_candidates = "".join(map(_GATHER.format, by_cell)), Selection(**limits).most_candidates
     shared = {*renamed.values(), *metadata.outputs}
-    for node in onnx.parser.parse_graph(_NMS.format(**limits, most_candidates=most_candidates, gathers=gathers)).node:
+    for node in _nms_graph(metadata.nms, by_cell).node:
         _rename(node, lambda name: name if name in shared else f"nms/{name}")
         model.graph.node.append(node)
     return model
+
+
+def nms_alone(nms: Suppression) -> bytes:
+    """From `all_boxes` and `all_scores` to boxes, scores and classes."""
+    opsets = [onnx.helper.make_opsetid("", OPSET)]
+    model = onnx.helper.make_model(_nms_graph(nms, ["boxes"]), opset_imports=opsets, ir_version=_IR_VERSION)
+    return model.SerializeToString()
 
 
 def finished(model: onnx.ModelProto, metadata: Metadata) -> bytes:
@@ -119,6 +123,13 @@ def finished(model: onnx.ModelProto, metadata: Metadata) -> bytes:
     model.producer_name, model.producer_version, model.ir_version = "yolo-accel", yolo_accel.__version__, _IR_VERSION
     onnx.checker.check_model(model)
     return model.SerializeToString()
+
+
+def _nms_graph(nms: Suppression, by_cell: list[str]) -> onnx.GraphProto:
+    limits, gathers = msgspec.structs.asdict(nms), "".join(map(_GATHER.format, by_cell))
+    return onnx.parser.parse_graph(
+        _NMS.format(**limits, most_candidates=nms.selection.most_candidates, gathers=gathers)
+    )
 
 
 def _terms(metadata: Metadata) -> dict[str, Any]:

@@ -1,9 +1,13 @@
 """One of our ONNX files, run by onnxruntime."""
 
 import importlib
+import os
+import sys
 from collections.abc import Sequence
+from contextlib import redirect_stdout
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 import msgspec
 import torch
@@ -17,23 +21,14 @@ from yolo_accel.inference.metadata import Metadata
 from yolo_accel.models.weights import METADATA_KEY
 
 _EXPORT_AGAIN = "Write it again with `yolo-accel export`."
+_ON_CPU, _ON_GPU = "CPUExecutionProvider", "CUDAExecutionProvider"
 
 
 class OnnxNetwork(Network):
     device = torch.device("cpu")  # of its inputs and outputs, wherever it computes
 
     def __init__(self, content: bytes, path: Path, device: torch.device | None) -> None:
-        """From bytes, so that a file cannot bring in the files beside it."""
-        runtime = from_onnx_extra("onnxruntime")
-        options = runtime.SessionOptions()
-        options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 4  # errors are raised
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # the cores have other work
-        providers = _providers(runtime.get_available_providers(), device)
-        try:
-            self.session = runtime.InferenceSession(content, options, providers)
-        except Exception as error:  # its errors have no base class
-            cause = str(error).strip().partition("\n")[0]
-            raise UserError(f"{path} is damaged, or is no ONNX model: {cause}", _EXPORT_AGAIN) from None
+        self.session = open_session(content, path, device)
         self.path, self.metadata = path, _metadata(self.session.get_modelmeta().custom_metadata_map, path)
         self.classes, self.task, self.stride = self.metadata.classes, self.metadata.task, self.metadata.stride
         if [output.name for output in self.session.get_outputs()] != list(self.metadata.outputs):
@@ -81,7 +76,26 @@ class OnnxNetwork(Network):
         return None
 
 
+def open_session(content: bytes, path: Path, device: torch.device | None) -> Any:
+    """From bytes, so that a file cannot bring in the files beside it."""
+    runtime = from_onnx_extra("onnxruntime")
+    options = runtime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 4  # errors are raised
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # the cores have other work
+    providers = _providers(runtime.get_available_providers(), device)
+    try:
+        with redirect_stdout(sys.stderr):  # it prints why it falls back to the CPU, and standard output is for results
+            session = runtime.InferenceSession(content, options, providers)
+    except Exception as error:  # its errors have no base class
+        cause = str(error).strip().partition("\n")[0]
+        raise UserError(f"{path} is damaged, or is no ONNX model: {cause}", _EXPORT_AGAIN) from None
+    if device and device.type != "cpu" and _ON_GPU not in session.get_providers():
+        raise UserError(f"onnxruntime cannot start on {device}.", "Check that it suits this CUDA, or choose `cpu`.")
+    return session
+
+
 def from_onnx_extra(name: str) -> ModuleType:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or onnxruntime reports each session to its makers
     try:
         return importlib.import_module(name)
     except ImportError as error:
@@ -91,11 +105,10 @@ def from_onnx_extra(name: str) -> ModuleType:
 
 
 def _providers(available: list[str], device: torch.device | None) -> list[object]:
-    on_cpu, on_gpu = "CPUExecutionProvider", "CUDAExecutionProvider"
-    wants_gpu = device.type != "cpu" if device else on_gpu in available and torch.cuda.is_available()
-    if wants_gpu and on_gpu not in available:
+    wants_gpu = device.type != "cpu" if device else _ON_GPU in available and torch.cuda.is_available()
+    if wants_gpu and _ON_GPU not in available:
         raise UserError("This onnxruntime is for the CPU only.", "Install onnxruntime-gpu instead, or choose `cpu`.")
-    return [(on_gpu, {"device_id": device.index if device else 0}), on_cpu] if wants_gpu else [on_cpu]
+    return [(_ON_GPU, {"device_id": device.index if device else 0}), _ON_CPU] if wants_gpu else [_ON_CPU]
 
 
 def _metadata(entries: dict[str, str], path: Path) -> Metadata:

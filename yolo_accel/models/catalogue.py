@@ -74,12 +74,7 @@ def read_weights(source: str | Path, model: str | None = None) -> Weights:
     """From a file, a run's folder or a Hub id. `model` describes darknet weights that have no .cfg of their own."""
     if hub.is_hub_id(source):
         return _read_from_hub(str(source))
-    path = Path(source)
-    if path.is_dir():
-        saved = [file for name in ("best", "last") if (file := path / "weights" / f"{name}.safetensors").exists()]
-        if not saved:
-            raise UserError(f"{path} holds no weights.", "Give a run that has finished an epoch, or a weights file.")
-        path = saved[0]
+    path = weights_file(Path(source))
     if not path.is_file():
         raise UserError(f"There is no weights file or run at {path}.", _where_to_get(path.name))
     if not os.access(path, os.R_OK):
@@ -91,6 +86,16 @@ def read_weights(source: str | Path, model: str | None = None) -> Weights:
         origin = Origin("darknet's YOLOv3", "public domain") if is_published else Origin("darknet weights")
         return read_darknet(path, _network_of(path, model)).deriving_from(origin)
     return _read_torch_file(path)
+
+
+def weights_file(path: Path) -> Path:
+    """A run's folder stands for its best weights, or for its last before any validation."""
+    if not path.is_dir():
+        return path
+    for name in ("best", "last"):
+        if (file := path / "weights" / f"{name}.safetensors").exists():
+            return file
+    raise UserError(f"{path} holds no weights.", "Give a run that has finished an epoch, or a weights file.")
 
 
 def weights_origin(name: str) -> str:
