@@ -61,13 +61,24 @@ def test_weights_that_fit_nothing_are_refused(name):
         (["cat", "dog", "bird"], [0, 1, 2], None),
         (["Bird", "cat", "dog"], [1, 2, 0], None),
         (["dog"], [-1, 0, -1], "The data lacks 2 of the model's classes, which are not scored."),
-        (["dog", "cat", "hen"], [0, 1, 2], "Classes are matched by order, since the model does not name hen."),
+        (["cat", "dog", "hen"], [0, 1, 2], "Classes are matched by order, since the model does not name hen."),
     ],
 )
 def test_classes_are_matched_by_name_or_else_by_order(data, indices, note):
     assert match_classes(CLASSES, data) == (indices, note)
 
 
-def test_classes_that_match_neither_way_are_refused():
-    with pytest.raises(UserError, match="3 classes and the data 2, and the model lacks hen"):
-        match_classes(CLASSES, ["cat", "hen"])
+def test_classes_that_differ_only_in_case_are_told_apart():
+    assert match_classes(["a", "A", "b"], ["A", "B", "a"]) == ([2, 0, 1], None)
+
+
+@pytest.mark.parametrize(
+    ("data", "words"),
+    [
+        (["cat", "hen"], "3 classes and the data 2, and the model lacks hen"),
+        (["dog", "cat", "hen"], "lacks hen, and has cat in another place"),
+    ],
+)
+def test_classes_that_match_neither_way_are_refused(data, words):
+    with pytest.raises(UserError, match=words):
+        match_classes(CLASSES, data)

@@ -1,6 +1,7 @@
 """Brings trained weights to a model, or to data, that may have other classes."""
 
 import re
+from collections import defaultdict
 
 from yolo_accel.errors import UserError
 from yolo_accel.models.graph import Detector, parameter_count
@@ -40,29 +41,42 @@ def carry_over(weights: Weights, model: Detector) -> tuple[list[str], str]:
 
 def match_classes(model_classes: list[str], data_classes: list[str]) -> tuple[list[int], str | None]:
     """Each model class's index in the data, or -1 where the data lacks it, and a note for the user."""
-    if model_classes == data_classes:
-        return list(range(len(data_classes))), None
-    in_data = {name.casefold(): index for index, name in enumerate(data_classes)}
-    by_name = [in_data.get(name.casefold(), -1) for name in model_classes]
-    unknown = [name for index, name in enumerate(data_classes) if index not in by_name]
-    if not unknown:
-        unused = by_name.count(-1)
-        return by_name, f"The data lacks {unused} of the model's classes, which are not scored." if unused else None
-    examples = ", ".join(unknown[:5])
-    if len(model_classes) == len(data_classes):
-        return list(
-            range(len(data_classes))
-        ), f"Classes are matched by order, since the model does not name {examples}."
-    raise UserError(
-        f"The model has {len(model_classes)} classes and the data {len(data_classes)}, and the model lacks {examples}.",
-        "Give data with the model's classes, or train the model on this data first.",
-    )
+    pairs = _namesakes(model_classes, data_classes)
+    unknown = ", ".join([name for index, name in enumerate(data_classes) if index not in pairs.values()][:5])
+    if len(pairs) == len(data_classes):
+        unused = len(model_classes) - len(pairs)
+        note = f"The data lacks {unused} of the model's classes, which are not scored." if unused else None
+        return [pairs.get(index, -1) for index in range(len(model_classes))], note
+    if len(model_classes) != len(data_classes):
+        raise UserError(
+            f"The model has {len(model_classes)} classes and the data {len(data_classes)},"
+            f" and the model lacks {unknown}.",
+            "Give data with the model's classes, or train the model on this data first.",
+        )
+    if moved := [model_classes[ours] for ours, theirs in pairs.items() if ours != theirs]:
+        raise UserError(
+            f"The model lacks {unknown}, and has {moved[0]} in another place, so neither names nor order match.",
+            f"Name the data's classes as the model does: {', '.join(model_classes[:20])}.",
+        )
+    return list(range(len(data_classes))), f"Classes are matched by order, since the model does not name {unknown}."
+
+
+def _namesakes(names: list[str], others: list[str]) -> dict[int, int]:
+    """One to one, by index. Case is ignored only where the exact name is missing: `a` and `A` may both be classes."""
+    pairs: dict[int, int] = {}
+    for spelt in (str, str.casefold):
+        free, taken = defaultdict(list), set(pairs.values())
+        for index, name in enumerate(others):
+            free[spelt(name)] += [index] * (index not in taken)
+        for index, name in enumerate(names):
+            if index not in pairs and free[spelt(name)]:
+                pairs[index] = free[spelt(name)].pop(0)
+    return dict(sorted(pairs.items()))
 
 
 def _carry_classes(weights: Weights, model: Detector) -> list[str]:
     """Copy the rows of the classes that share a name, and those that belong to no class."""
-    known = {name.casefold(): index for index, name in enumerate(weights.description.classes)}
-    kept = {index: known[name.casefold()] for index, name in enumerate(model.classes) if name.casefold() in known}
+    kept = _namesakes(model.classes, weights.description.classes)
     theirs, ours = weights.model().head.class_rows(list(kept.values())), model.head.class_rows(list(kept))
     target = model.head.state_dict()
     trained = {name: weights.tensors[f"head.{name}"][rows].float() for name, rows in theirs.items()}
