@@ -1,10 +1,13 @@
 import json
+import re
+import shutil
 import subprocess
 
 import cv2
 import pytest
 
 from tests.evaluation.test_scoring import by_pycocotools
+from tests.harness import tiny
 from tests.harness.jobs import CLI, metrics_of
 
 
@@ -18,6 +21,17 @@ def test_a_run_scores_what_training_said_of_its_best_epoch(undisturbed):
     assert header.split() == ["class", "objects", "AP", "AP50"]
     assert [row.split()[0] for row in rows] == ["red", "green", "all,"]
     assert rows[-1].split()[-2:] == [f"{best['ap']:.3f}", f"{best['ap50']:.3f}"]
+
+
+def test_a_runs_weights_are_not_scored_on_their_training_images_after_the_data_has_moved(train, run, tmp_path):
+    data = tiny.write_data(tmp_path / "data", train=20, val=0)
+    for kind in ("images", "labels"):
+        (data / kind / "val").rmdir()
+    (data / "data.yaml").write_text(f"train: images/train\nnames: {tiny.CLASSES}\n")
+    held_out = re.search(r"(\d+) of 20 images are held out", train("--data", data, "--epochs", 1).finish().output)
+    moved = shutil.move(data, tmp_path / "moved")
+    scores = json.loads(val(run / "weights/last.safetensors", "--data", moved, "--json").stdout)
+    assert scores["images"] == int(held_out[1]) < 20
 
 
 def test_saved_results_have_the_datas_own_ids_and_pixels(undisturbed, tiny_data, tmp_path):

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from yolo_accel.cli.hyp import hyp_settings
+from yolo_accel.cli.paths import run_of
 from yolo_accel.config import read_recipe
 from yolo_accel.errors import UserError
-from yolo_accel.runs.folder import Run
 
 RENAMED = {
     "--img": ["--imgsz"],
@@ -137,21 +137,16 @@ def _folder(line: _Words) -> list[str]:
     if is_named or (exist_ok and not out):
         out = str(Path(project or "runs/train", name or "exp"))
     # After --resume may come a run, or else the recipe of a run that the other flags name.
-    resume = line.take("--resume", lambda word: not out or _run_of(word) is not None)
-    if resume and (out := _run_of(resume[0])) is None:
+    resume = line.take("--resume", lambda word: not out or run_of(word) is not None)
+    if resume and (run := run_of(resume[0])):
+        out = str(run.path)
+    elif resume:
         raise UserError(
             f"There is no run of yolo-accel at {resume[0]}.",
             "Give a run's folder, or a file in its weights folder. Other weights start a new run, with --weights.",
         )
     flags = ["--resume"] if resume is not None else ["--number-out"] if is_named and not exist_ok else []
     return [*(["--out", out] if out else []), *flags]
-
-
-def _run_of(word: str) -> str | None:
-    """The file need not exist: `weights/last.pt` is what people are used to typing."""
-    path = Path(word).absolute()
-    folder = path.parents[1] if path.parent.name == "weights" and not path.is_dir() else path
-    return str(folder) if Run(folder).exists() else None
 
 
 def _one(values: list[Any]) -> Any:

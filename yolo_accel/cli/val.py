@@ -7,7 +7,8 @@ import msgspec
 import typer
 
 from yolo_accel.cli.options import with_options
-from yolo_accel.config import validated
+from yolo_accel.cli.paths import run_of
+from yolo_accel.config import Config, validated
 from yolo_accel.data.options import DataOptions
 from yolo_accel.distributed.machine import select_devices
 from yolo_accel.errors import UserError
@@ -32,12 +33,6 @@ def val(
     """Score a model with COCO's AP. A run's own data is the default."""
     if save_json:
         _require_free(save_json)
-    if (run := Run(Path(model))).exists():
-        recorded = {key: getattr(run.config(), key) for key in DataOptions.__struct_fields__}
-        is_own_data = "data" not in options or Path(options["data"]).resolve() == Path(recorded["data"]).resolve()
-        options = recorded | options if is_own_data else options
-    else:
-        is_own_data = False
     config = validated(options | {"devices": devices})
     select_devices(config.devices)
 
@@ -48,7 +43,9 @@ def val(
 
     use_every_core()
     network, own_imgsz = open_network(model, None, precision)
-    data = load_data(config, hold_out=is_own_data)  # a run is not scored on images that it trained on
+    run = run_of(model)
+    own = run and _as_trained_on(run, options)
+    data = load_data(own or config, hold_out=bool(own))  # a run is not scored on images that it trained on
     for note in data.notes:
         say(note)
     evaluation = evaluate(network, data, split, imgsz or own_imgsz, say)
@@ -62,6 +59,20 @@ def val(
     rows.append({"name": f"all, in {images} images", "objects": sum(row.objects for row in classes), **summary})
     cells = [(row["name"], row["objects"], *("-" if row[k] is None else f"{row[k]:.3f}" for k in keys)) for row in rows]
     return print(table(("class", "objects", *map(LABELS.__getitem__, keys)), cells))
+
+
+def _as_trained_on(run: Run, options: dict[str, Any]) -> Config | None:
+    """The data's options as the run had them, if `options` name its own data: in the same place, or a copy."""
+    from yolo_accel.data.load import load_data
+
+    recorded = run.config()
+    config = validated({key: getattr(recorded, key) for key in DataOptions.__struct_fields__} | options)
+    if Path(str(config.data)).resolve() != Path(str(recorded.data)).resolve():
+        try:
+            load_data(config, expected=run.data_manifest())
+        except UserError:
+            return None
+    return config
 
 
 def _require_free(path: Path) -> None:
