@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import huggingface_hub.constants
+import huggingface_hub.file_download
 import yaml
 
 from tests.harness.servers import listening
@@ -20,7 +21,9 @@ def point_client_at(monkeypatch, address):
     """The client reads HF_ENDPOINT as it is imported, so what it made of that is replaced."""
     monkeypatch.setattr(huggingface_hub.constants, "ENDPOINT", address)
     template = address + "/{repo_id}/resolve/{revision}/{filename}"
-    monkeypatch.setattr(huggingface_hub.constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+    for module in (huggingface_hub.constants, huggingface_hub.file_download):  # older versions keep a copy
+        monkeypatch.setattr(module, "HUGGINGFACE_CO_URL_TEMPLATE", template, raising=False)
+    assert huggingface_hub.hf_hub_url("a/b", "c").startswith(address), "the client would go to the real Hub"
 
 
 def _file(content, commit=COMMIT):
@@ -109,6 +112,8 @@ class Hub:
         repository = self.repositories[name]
         siblings, library = [{"rfilename": file} for file in repository.files], repository.header.get("library_name")
         return {"id": name, "private": repository.private, "siblings": siblings, "library_name": library}
+
+    _revision = _describe  # older clients ask whether it takes Xet
 
     def _preupload(self, name, request):
         paths = [file["path"] for file in json.loads(request.body)["files"]]

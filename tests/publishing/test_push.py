@@ -1,6 +1,7 @@
 """`push`, and Hub ids as models: the real client, against a hub on loopback."""
 
 import json
+import logging
 import shutil
 import time
 
@@ -12,10 +13,11 @@ from msgspec.structs import replace
 from tests.harness import tiny
 from tests.harness.jobs import CLI, metrics_of
 from tests.harness.servers import listening, unanswered
-from tests.models.hub import TOKEN, USER, Hub, Repository, point_client_at
+from tests.models.hub import COMMIT, TOKEN, USER, Hub, Repository, point_client_at
 from yolo_accel.errors import UserError
 from yolo_accel.models.catalogue import read_weights
 from yolo_accel.models.weights import Description, Origin, Weights
+from yolo_accel.publishing import upload
 from yolo_accel.publishing.upload import push
 
 NAME = f"{USER}/shapes"
@@ -180,6 +182,24 @@ def test_a_model_that_cannot_be_had_says_why(hub, weights, monkeypatch, tmp_path
     monkeypatch.delenv("HF_TOKEN")
     with pytest.raises(UserError, match=words):
         read_weights(model)
+
+
+@pytest.mark.skipif(huggingface_hub.__version__.startswith("0."), reason="its sessions cannot have a time-out")
+def test_a_hub_that_never_answers_is_given_up_on(weights, monkeypatch, no_waits):
+    monkeypatch.setattr(upload, "ANSWER_WITHIN", 0.1)
+    with unanswered(accepts=True) as address, pytest.raises(UserError, match="timed out"):
+        point_client_at(monkeypatch, address)
+        push(weights(), NAME)
+    huggingface_hub.close_session()
+
+
+def test_a_download_that_breaks_off_does_not_show_the_address_s_password(monkeypatch, no_waits, caplog):
+    monkeypatch.setattr(logging.getLogger("huggingface_hub"), "propagate", True)
+    headers = {"ETag": '"a"', "X-Repo-Commit": COMMIT, "Content-Length": 100}
+    with listening(lambda request: (200, b"", headers)) as address, pytest.raises(UserError) as refusal:
+        point_client_at(monkeypatch, address.replace("//", "//me:MarkerPassword@"))
+        read_weights(NAME)
+    assert "Marker" not in f"{refusal.value}{caplog.text}"
 
 
 @pytest.mark.parametrize("is_offline", [False, True], ids=["no connection", "HF_HUB_OFFLINE"])

@@ -75,7 +75,7 @@ def reason_of(error: BaseException) -> str:
 @contextmanager
 def without_retry_notices() -> Iterator[None]:
     """Each repeats the whole address, with any password that it holds."""
-    logger = logging.getLogger("huggingface_hub.utils._http")
+    logger = logging.getLogger("huggingface_hub")
     level = logger.level
     logger.setLevel(logging.ERROR)
     try:

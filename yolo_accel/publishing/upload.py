@@ -4,7 +4,7 @@ import re
 from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 
-from huggingface_hub import CommitOperationAdd, HfApi, ModelInfo, constants, get_token
+from huggingface_hub import CommitOperationAdd, HfApi, ModelInfo, constants, get_session, get_token
 from huggingface_hub.utils import HFValidationError, validate_repo_id
 from msgspec.structs import replace
 
@@ -15,6 +15,8 @@ from yolo_accel.models.weights import Weights
 from yolo_accel.publishing.card import LIBRARY, inherited_licence, model_card
 from yolo_accel.runs.folder import Run
 from yolo_accel.terminal import USERINFO
+
+ANSWER_WITHIN = 120.0  # seconds of silence; the Hub gives up on a commit after 60
 
 
 class Pushed(NamedTuple):
@@ -36,6 +38,7 @@ def push(source: str, repository: str, public: bool = False, licence: str | None
     if get_token() is None:
         raise UserError("You are not logged in to the Hub.", f"With a token that may write, {LOG_IN}.")
     api = HfApi()
+    get_session().timeout = ANSWER_WITHIN  # by itself, the client waits for ever
     try:
         with without_retry_notices():
             repository = repository if "/" in repository else f"{api.whoami()['name']}/{repository}"
