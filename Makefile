@@ -1,17 +1,22 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 --dist worksteal
+OLDEST := .venv/oldest
+ORACLE := libreyolo==1.6.0
+PYTEST := -m pytest --numprocesses auto --maxprocesses 8 --dist worksteal
 
-.PHONY: demo test test-all lint
+.PHONY: demo test test-all test-oldest lint
 
 demo: .venv/installed
 	$(BIN)/yolo-accel train demo
 
 test: .venv/installed-for-tests
-	$(PYTEST) -m "not slow"
+	$(BIN)/python $(PYTEST) -m "not slow"
 
 test-all: .venv/installed-for-tests
-	$(PYTEST)
+	$(BIN)/python $(PYTEST)
+
+test-oldest: $(OLDEST)/installed
+	$(OLDEST)/bin/python $(PYTEST) -m "not slow"
 
 lint: .venv/installed-for-tests
 	$(BIN)/ruff check .
@@ -27,5 +32,16 @@ lint: .venv/installed-for-tests
 # libreyolo is only an oracle. Its own dependencies would replace the headless OpenCV.
 .venv/installed-for-tests: .venv/installed
 	$(BIN)/python -m pip install --quiet --editable ".[dev]"
-	$(BIN)/python -m pip install --quiet --no-deps libreyolo==1.6.0
+	$(BIN)/python -m pip install --quiet --no-deps $(ORACLE)
+	touch $@
+
+# Every lower bound in pyproject.toml, and then the newest tools for testing that go with those.
+$(OLDEST)/installed: UV := $(OLDEST)/bin/uv pip install --quiet --python $(OLDEST)
+$(OLDEST)/installed: pyproject.toml
+	$(PYTHON) -m venv --clear $(OLDEST)
+	$(OLDEST)/bin/python -m pip install --quiet uv
+	$(UV) --resolution lowest-direct --requirements pyproject.toml $(addprefix --extra ,onnx tensorboard wandb mlflow)
+	$(OLDEST)/bin/python -m pip freeze > $(OLDEST)/pins.txt
+	$(UV) --constraints $(OLDEST)/pins.txt --editable ".[dev]"
+	$(UV) --no-deps $(ORACLE)
 	touch $@

@@ -20,7 +20,7 @@ class Metrics(TypedDict):
     losses: dict[str, float]
     lr: float
     images_per_s: float
-    seconds: NotRequired[dict[str, float]]  # where the time went; older runs lack it
+    seconds: dict[str, float]  # where the time went
     ap: NotRequired[float]
     ap50: NotRequired[float]
     mask_ap: NotRequired[float]

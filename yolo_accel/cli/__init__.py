@@ -67,7 +67,7 @@ def _run(argv: list[str], watch: Watch | None = None) -> int | None:
     try:
         return app(argv, prog_name="yolo-accel", obj=watch, standalone_mode=False)
     except Exception as error:
-        if not hasattr(error, "format_message"):  # Typer's usage errors have no public base class
+        if not hasattr(error, "format_message"):  # older Typers give usage errors no public base class
             raise
         command = "" if argv[0].startswith("-") or "No such command" in str(error) else f" {argv[0]}"
         raise UserError(error.format_message(), f"`yolo-accel{command} --help` lists what it takes.") from None
