@@ -35,13 +35,11 @@ lint: .venv/installed-for-tests
 	$(BIN)/python -m pip install --quiet --no-deps $(ORACLE)
 	touch $@
 
-# Every lower bound in pyproject.toml, and then the newest tools for testing that go with those.
-$(OLDEST)/installed: UV := $(OLDEST)/bin/uv pip install --quiet --python $(OLDEST)
+# Each lower bound in pyproject.toml becomes a pin. uv finds what goes with those far sooner than pip does.
 $(OLDEST)/installed: pyproject.toml
 	$(PYTHON) -m venv --clear $(OLDEST)
 	$(OLDEST)/bin/python -m pip install --quiet uv
-	$(UV) --resolution lowest-direct --requirements pyproject.toml $(addprefix --extra ,onnx tensorboard wandb mlflow)
-	$(OLDEST)/bin/python -m pip freeze > $(OLDEST)/pins.txt
-	$(UV) --constraints $(OLDEST)/pins.txt --editable ".[dev]"
-	$(UV) --no-deps $(ORACLE)
+	grep -oE '[A-Za-z][A-Za-z0-9_-]*>=[0-9.]+' pyproject.toml | sed 's/>=/==/' > $(OLDEST)/pins.txt
+	$(OLDEST)/bin/uv pip install --quiet --python $(OLDEST) --constraints $(OLDEST)/pins.txt --editable ".[dev]"
+	$(OLDEST)/bin/uv pip install --quiet --python $(OLDEST) --no-deps $(ORACLE)
 	touch $@

@@ -1,7 +1,7 @@
 """From a module to an ONNX model that describes itself, with NMS as its last step if asked."""
 
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import msgspec
@@ -125,7 +125,7 @@ def finished(model: onnx.ModelProto, metadata: Metadata) -> bytes:
     return model.SerializeToString()
 
 
-def _nms_graph(nms: Suppression, by_cell: list[str]) -> onnx.GraphProto:
+def _nms_graph(nms: Suppression, by_cell: Sequence[str]) -> onnx.GraphProto:
     limits, gathers = msgspec.structs.asdict(nms), "".join(map(_GATHER.format, by_cell))
     return onnx.parser.parse_graph(
         _NMS.format(**limits, most_candidates=nms.selection.most_candidates, gathers=gathers)

@@ -65,9 +65,9 @@ def _namesakes(names: list[str], others: list[str]) -> dict[int, int]:
     """One to one, by index. Case is ignored only where the exact name is missing: `a` and `A` may both be classes."""
     pairs: dict[int, int] = {}
     for spelt in (str, str.casefold):
-        free, taken = defaultdict(list), set(pairs.values())
-        for index, name in enumerate(others):
-            free[spelt(name)] += [index] * (index not in taken)
+        free: dict[str, list[int]] = defaultdict(list)
+        for index in sorted(set(range(len(others))) - set(pairs.values())):
+            free[spelt(others[index])].append(index)
         for index, name in enumerate(names):
             if index not in pairs and free[spelt(name)]:
                 pairs[index] = free[spelt(name)].pop(0)
