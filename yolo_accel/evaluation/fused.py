@@ -1,4 +1,4 @@
-"""Faster convolutions for inference on a CPU, by the oneDNN operators that torch's own compiler emits.
+"""Faster convolutions on a CPU, where no gradient is needed, by the oneDNN operators that torch's own compiler emits.
 
 The weights are laid out for the kernel once instead of at each call, and the activation costs no second pass.
 """
@@ -17,8 +17,7 @@ _ACTIVATIONS = {nn.SiLU: "swish", nn.ReLU: "relu", nn.LeakyReLU: "leaky_relu", n
 
 def fused(folded: Module, dtype: torch.dtype) -> Module:
     """Changes a model, or a layer, for good. The head's last convolutions stay in fp32, so that boxes are fine."""
-    is_fast = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
-    if not is_fast or not all(parameter.is_cpu for parameter in folded.parameters()):
+    if not _has_kernels(dtype) or not all(parameter.is_cpu for parameter in folded.parameters()):
         return folded
     for module in folded.head.modules() if isinstance(folded, Detector) else ():
         for child in () if isinstance(module, Conv) else module.children():
@@ -28,6 +27,12 @@ def fused(folded: Module, dtype: torch.dtype) -> Module:
         if isinstance(module, Conv) and type(module.act) in _ACTIVATIONS:
             module.forward = _fused(module.conv, module.act, dtype)  # type: ignore[assignment]
     return folded
+
+
+def _has_kernels(dtype: torch.dtype) -> bool:
+    if not torch.backends.mkldnn.is_available() or torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"):
+        return False
+    return dtype == torch.float32 or torch.ops.mkldnn._is_mkldnn_bf16_supported()
 
 
 def _fused(conv: Any, activation: nn.Module, dtype: torch.dtype) -> Callable[[Tensor], Tensor]:
