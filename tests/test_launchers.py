@@ -80,8 +80,10 @@ def test_stray_variables_and_a_busy_default_port_do_no_harm(train, run, undistur
         stray = {"RANK": "3", "WORLD_SIZE": "8", "LOCAL_RANK": "3", "GLOO_SOCKET_IFNAME": None}
         stray |= {"ACCELERATE_GRADIENT_ACCUMULATION_STEPS": "3", "ACCELERATE_TORCH_DEVICE": "meta"}
         note = "(folder / 'interface').write_text(os.environ['GLOO_SOCKET_IFNAME'])"
+        note += "; (folder / 'store').write_bytes((watch.board.attempt.folder / 'store').read_bytes())"
         job = train("--processes", 2, "--workers", 88, env=stray, faults=[Fault(note, step=0)]).finish()
     assert (job.folder / "interface").read_text() == "lo"
+    assert b"yolo-accel/ranks/0" in (job.folder / "store").read_bytes()  # the ranks met in private
     assert "88 workers are more than a rank has cores for" in job.output
     assert not incidents_of(run)
     assert result_of(run) == result_of(undisturbed(2))

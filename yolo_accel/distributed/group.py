@@ -11,6 +11,7 @@ from accelerate import PartialState
 from accelerate.utils import broadcast_object_list, check_cuda_p2p_ib_support, gather_object
 from torch import Tensor
 
+from yolo_accel.distributed.board import Board
 from yolo_accel.distributed.launch import Launch
 from yolo_accel.distributed.stopwatch import Stopwatch
 from yolo_accel.distributed.watch import Watch
@@ -30,15 +31,7 @@ def join(launch: Launch, device: torch.device) -> None:
     """Start the group that Accelerate then adopts. Its own would find the last attempt's addresses in the store."""
     flight_recorder = "TORCH_FR_BUFFER_SIZE" if torch.__version__ >= (2, 8) else "TORCH_NCCL_TRACE_BUFFER_SIZE"  # type: ignore[operator]
     os.environ.setdefault(flight_recorder, "2000")
-    if LOOPBACK and launch.ranks_here == launch.ranks:  # collectives are not authenticated, and some carry pickles
-        os.environ.setdefault("GLOO_SOCKET_IFNAME", LOOPBACK)
-        os.environ.setdefault("NCCL_SOCKET_IFNAME", LOOPBACK)
-    try:
-        store, *_ = next(dist.rendezvous("env://", launch.rank, launch.ranks, timeout=NEVER))
-    except dist.DistNetworkError as error:
-        if "EADDRINUSE" not in str(error) and "already in use" not in str(error):
-            raise
-        raise UserError(f"Port {os.environ['MASTER_PORT']} is in use.", "Choose another MASTER_PORT.") from None
+    store = _private_store(launch) if launch.ranks_here == launch.ranks else _launchers_store(launch)
     dist.init_process_group(
         backend_for(launch.ranks_here, torch.cuda.device_count() if device.type == "cuda" else 0),
         store=dist.PrefixStore(f"yolo-accel/ranks/{launch.attempt}", store),
@@ -46,6 +39,25 @@ def join(launch: Launch, device: torch.device) -> None:
         world_size=launch.ranks,
         timeout=NEVER,
     )
+
+
+def _private_store(launch: Launch) -> dist.Store:
+    """Neither the launcher's store nor collectives are authenticated, and some of those carry pickles."""
+    if LOOPBACK:
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", LOOPBACK)
+        os.environ.setdefault("NCCL_SOCKET_IFNAME", LOOPBACK)
+    store = dist.FileStore(str(Board(launch).attempt.folder / "store"), launch.ranks)
+    store.set_timeout(NEVER)
+    return store
+
+
+def _launchers_store(launch: Launch) -> dist.Store:
+    try:
+        return next(dist.rendezvous("env://", launch.rank, launch.ranks, timeout=NEVER))[0]
+    except dist.DistNetworkError as error:
+        if "EADDRINUSE" not in str(error) and "already in use" not in str(error):
+            raise
+        raise UserError(f"Port {os.environ['MASTER_PORT']} is in use.", "Choose another MASTER_PORT.") from None
 
 
 class Group:
