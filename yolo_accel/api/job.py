@@ -4,7 +4,6 @@ import itertools
 import os
 import shutil
 import signal
-import sys
 import threading
 import time
 from collections.abc import Mapping, Sequence
@@ -37,7 +36,8 @@ def train(
 ) -> TrainedRun:
     launch = replace(new_launch("supervised", os.getpid(), next(_job_numbers)), began=time.time())
     try:
-        supervisor = Supervisor({**given, "data": OWN_DATA} if splits else given, resume, launch, _environment())
+        options = {**given, "data": OWN_DATA} if splits else given
+        supervisor = Supervisor(options, resume, launch, environment_for_own_ranks())
     except AlreadyFinished as news:
         require_trained_on(news.run, given.get("data"), splits)
         tell(str(news))
@@ -60,12 +60,6 @@ def train(
     if isinstance(error, UserError) and claim.is_new and not run.entries():
         _finish_withdrawing(run, has_own_data=bool(splits))
     raise error
-
-
-def _environment() -> dict[str, str]:
-    """The ranks import what the caller would, wherever it has found that."""
-    path = os.pathsep.join(os.path.abspath(entry) for entry in sys.path)  # noqa: PTH100
-    return environment_for_own_ranks() | {"PYTHONPATH": path, "PYTHONSAFEPATH": "1"}
 
 
 def _stored_or_withdrawn(splits: "DatasetDict", supervisor: Supervisor) -> str:

@@ -1,6 +1,7 @@
 """The `yolo-accel` command. Commands parse, call the library and print; heavy imports wait until one runs."""
 
 import errno
+import io
 import sys
 import tempfile
 
@@ -33,6 +34,8 @@ for command in (
 
 def main(argv: list[str] | None = None) -> None:
     argv = (sys.argv[1:] if argv is None else argv) or ["--help"]
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # Windows gives a pipe a code page that lacks most class names
     try:
         if argv[0] in ("train", "resume") and (launch := find_launch()):
             _as_rank(argv, Watch(launch))

@@ -120,7 +120,7 @@ def _source(data: str | None) -> str:
         raise UserError("No data was given.", f"Give --data {recognise.FORMS}.")
     path = os.path.abspath(os.path.expanduser(data))  # noqa: PTH100, PTH111 - links stay, since paths start from them
     if data != "demo" and os.path.exists(path):  # noqa: PTH110 - pathlib raises for a name that is too long
-        return path
+        return Path(path).as_posix()  # readers split paths at `/`, on Windows too
     if data == "demo" or recognise.is_hub_id(data):
         return data
     raise UserError(f"There is no data at {path}.", f"Give {recognise.FORMS}.")

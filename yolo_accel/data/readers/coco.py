@@ -66,7 +66,7 @@ def read_file(reading: Reading, path: str) -> Draft:
     """A training file brings along the validation file that is named like it."""
     folder = Path(path).parent
     inner = "annot" in folder.name.lower() or (paths.split_of(folder.name) and not paths.split_of(Path(path).name))
-    root = str(folder.parent if inner else folder)
+    root = (folder.parent if inner else folder).as_posix()
     files = [path]
     if paths.split_of(below := path[len(root) :]) == "train":
         siblings = (root + paths.SPLIT_WORD.sub(word, below) for word in paths.SPELLINGS["val"])
@@ -178,8 +178,8 @@ def _decoded(text: str, path: str) -> _Document:
 
 def _image_folders(reading: Reading, root: str, path: str, split: str, names: list[str]) -> list[str]:
     """The split's own folders come first, since splits often reuse file names."""
-    folder, tag = str(Path(path).parent), paths.stem(path).rpartition("_")[2]
-    above = [root, f"{root}/images", folder, f"{folder}/images", str(Path(folder).parent)]
+    folder, tag = Path(path).parent.as_posix(), paths.stem(path).rpartition("_")[2]
+    above = [root, f"{root}/images", folder, f"{folder}/images", Path(folder).parent.as_posix()]
     own = [f"{parent}/{name}" for parent in above for name in (tag, *paths.SPELLINGS[split])]
     places = [f"{base}{below}" for base in (*own, folder, root, above[-1]) for below in ("/images", "/data", "")]
     usual = [place for place in dict.fromkeys(places) if reading.disk.kind(place)]

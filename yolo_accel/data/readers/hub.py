@@ -130,7 +130,7 @@ def _parquet(reading: Reading, path: str) -> Shard:
         metadata = file.schema_arrow.metadata or {}
         return Shard(
             path,
-            str(Path(path).parent),
+            Path(path).parent.as_posix(),
             Features.from_arrow_schema(file.schema_arrow),
             file.metadata.num_rows,
             lambda: _rows(batches(), path),
@@ -147,7 +147,7 @@ def _json_lines(reading: Reading, path: str) -> Shard:
         except (msgspec.DecodeError, RecursionError) as error:
             reading.findings.add("bad_object", f"{path}:{number}: {error}")
             rows.append({})
-    return Shard(path, str(Path(path).parent), Features(), len(rows), lambda: rows)
+    return Shard(path, Path(path).parent.as_posix(), Features(), len(rows), lambda: rows)
 
 
 def _rows(batches: Iterable[pa.Table | pa.RecordBatch], origin: str) -> Iterator[dict[str, Any]]:

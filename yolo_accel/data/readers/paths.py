@@ -77,7 +77,7 @@ def readings_of(written: str, bases: Iterable[str]) -> list[str]:
     # Roboflow writes `../train` for a folder beside the file, and the folder above may hold another download.
     beside = [f"{first}/{'/'.join(parts)}"] if written.startswith("../") and parts else []
     places = [*beside, *(os.path.join(base, tail) for tail in (written, *tails) for base in (first, *others))]
-    return list(dict.fromkeys(map(os.path.normpath, places)))
+    return list(dict.fromkeys(os.path.normpath(place).replace(os.sep, "/") for place in places))
 
 
 def locate(reading: Reading, written: str, bases: list[str], what: str, required: bool = True) -> str | None:

@@ -34,7 +34,7 @@ def read(reading: Reading, source: str) -> Draft:
     if source.lower().endswith(".json"):
         return coco.read_file(reading, source)
     if source.lower().endswith(_TABLES):
-        return _read_tables(reading, str(Path(source).parent), [source])
+        return _read_tables(reading, Path(source).parent.as_posix(), [source])
     raise UserError(f"Cannot tell what kind of data {source} is.", f"Give {FORMS}. Unpack an archive first.")
 
 
