@@ -106,9 +106,9 @@ class Config(DataOptions, frozen=True, kw_only=True, forbid_unknown_fields=True)
     flipud: Annotated[Fraction, _augment("Chance of an up-down flip.")] = 0.0
     multi_scale: Annotated[bool, _augment("Vary the input's side between half and 1.5 times imgsz.")] = False
 
-    devices: Annotated[str | None, _machine("GPUs to use, such as 0,1, or `cpu`. Default: all that are visible.")] = (
-        None
-    )
+    devices: Annotated[
+        str | None, _machine("Which of the visible GPUs to use, such as 0,1, or `cpu`. Default: all.")
+    ] = None
     processes: Annotated[Count | None, _machine("Ranks to start. Default: one for each GPU, or one.")] = None
     threads: Annotated[Count | None, _machine("Compute threads in a rank. Default: its share of the cores.")] = None
     workers: Annotated[Whole | None, _machine("Image-decoding threads in a rank, capped to its cores.")] = None

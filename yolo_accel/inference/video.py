@@ -82,8 +82,11 @@ def _opened(path: Path) -> Iterator[cv2.VideoCapture]:
     except OSError as error:
         raise UnreadableImage(str(path), error.strerror or str(error)) from None
     capture = cv2.VideoCapture()
-    with _quietly(), suppress(cv2.error):
-        capture.open(_spelled(path), cv2.CAP_FFMPEG)
+    try:
+        with _quietly():
+            capture.open(_spelled(path), cv2.CAP_FFMPEG)
+    except cv2.error:
+        raise UnreadableImage(str(path), "OpenCV refuses it, as 4.11 does any name that is not UTF-8") from None
     try:
         if not capture.isOpened():
             raise UnreadableImage(str(path), "not a whole video, or in a form that OpenCV cannot read")
