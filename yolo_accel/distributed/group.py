@@ -54,7 +54,7 @@ def _private_store(launch: Launch) -> dist.Store:
 def _launchers_store(launch: Launch) -> dist.Store:
     try:
         return next(dist.rendezvous("env://", launch.rank, launch.ranks, timeout=NEVER))[0]
-    except dist.DistNetworkError as error:
+    except RuntimeError as error:
         if "EADDRINUSE" not in str(error) and "already in use" not in str(error):
             raise
         raise UserError(f"Port {os.environ['MASTER_PORT']} is in use.", "Choose another MASTER_PORT.") from None
