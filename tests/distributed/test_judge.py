@@ -2,7 +2,7 @@
 
 import pytest
 
-from yolo_accel.distributed.board import Job
+from yolo_accel.distributed.board import Job, Outcome
 from yolo_accel.distributed.judge import Judge
 from yolo_accel.distributed.observer import View
 from yolo_accel.distributed.restarts import History, decide
@@ -78,3 +78,10 @@ def test_a_rank_that_nccl_has_aborted_is_not_blamed_for_the_loss_of_its_peer():
     aborted = View(0, "here", "step", died_of="SIGABRT")
     peers = [View(1, "there", "step", died_of="SIGKILL"), View(1, "there", "step", reachable=False), View(1, "there")]
     assert [Judge().ended([aborted, peer], now=0).view.rank for peer in peers] == [1, 1, 0]
+
+
+def test_a_failed_rendezvous_is_not_blamed_on_a_rank_that_never_came():
+    failure = Outcome("crash", "RuntimeError: no socket", in_collective=True)
+    judge, views = Judge(), [View(0, "host", "rendezvous", waiting_in="the rendezvous", outcome=failure), View(1)]
+    assert judge.ended(views, now=0) is None
+    assert judge.ended(views, now=60).cause.startswith("Rank 0 on host raised an error")

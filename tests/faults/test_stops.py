@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import time
+from importlib.metadata import version
 
 import pytest
 
@@ -50,7 +51,8 @@ def test_a_signal_saves_the_current_step(train, start, run, undisturbed, launche
     job.fired()
     sent = time.time()
     (os.killpg if to_group else os.kill)(job.process.pid, number)
-    job.finish(1 if launcher == "torchrun" else 128 + number)
+    dies_of_it = launcher == "accelerate" and version("accelerate").startswith("1.8.")  # its launcher has no handler
+    job.finish(1 if launcher == "torchrun" else -number if dies_of_it else 128 + number)
     assert job.said(f"To go on: yolo-accel resume {run}") - sent < 5
     assert max((run / "checkpoints").iterdir()).name == "step-00000007"
     assert [status_of(run)[key] for key in ("state", "step", "incidents")] == ["interrupted", 7, []]

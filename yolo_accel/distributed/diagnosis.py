@@ -104,6 +104,8 @@ def of_deadlock(views: Sequence[View], seconds: float) -> Finding:
 
 def of_broken_collective(view: View, views: Sequence[View]) -> Finding:
     assert view.outcome is not None
+    if not all(other.host for other in views):  # a rank that was never heard from cannot be out of step
+        return of_outcome(view, views)
     if len({_position(other) for other in views}) > 1:
         return _out_of_step("crash", views, view.outcome.message)
     cause = (
