@@ -25,7 +25,7 @@ class ResumeOptions(TypedDict, total=False):
     tracker: str | None
     """Also log to `tensorboard`, `wandb`, `mlflow` or a `module:Class`: several with commas."""
     devices: str | int | Sequence[int] | None
-    """GPUs to use, such as 0,1, or `cpu`. Default: all that are visible."""
+    """Which of the visible GPUs to use, such as 0,1, or `cpu`. Default: all."""
     processes: int | None
     """Ranks to start. Default: one for each GPU, or one."""
     threads: int | None
