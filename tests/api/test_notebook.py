@@ -25,6 +25,7 @@ class Runtime:
         self.client = BlockingKernelClient(connection_file=file)
         self.client.load_connection_file()
         self.client.start_channels(hb=False)
+        self.client.wait_for_ready(PATIENCE)  # or a quick cell may end before its output has a listener
 
     def run(self, cell, when=None, then=None):
         """Gives the name of the cell's error, if any. `then` is called once, `when` those words have been shown."""
