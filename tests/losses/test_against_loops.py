@@ -54,10 +54,10 @@ def assigned(boxes, scores, centres, objects):
         yield from ((row, cell, alignment * scale) for cell, _, alignment in cells)
 
 
-@pytest.mark.parametrize(("seed", "config"), list(enumerate(CONFIGS * 2)))
+@pytest.mark.parametrize(("seed", "config"), list(enumerate(CONFIGS * 3)))
 def test_the_anchor_free_loss(monkeypatch, seed, config):
-    if seed > 1:
-        monkeypatch.setattr(assigner, "PAIRS_AT_ONCE", 500)
+    if seed > 1:  # several chunks, as on a GPU, or several bands, as on a CPU
+        monkeypatch.setattr(assigner, *(("PAIRS_AT_ONCE", 500) if seed < 4 else ("OBJECTS_IN_A_BAND", 2)))
     (model, output), objects = random_output("yolov5nu", seed), random_objects(seed)
     boxes, scores = model.head.decode(output)
     targets, box, distribution, total = torch.zeros_like(scores), 0, 0, 0
