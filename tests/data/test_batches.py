@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from yolo_accel.config import Config
-from yolo_accel.data.augment.pixels import GREY, recolour, warped_by_opencv, warped_by_torch
+from yolo_accel.data.augment.pixels import GREY, Scenes, drawn_by_opencv, drawn_by_torch
 from yolo_accel.data.batches import Batches
 from yolo_accel.data.load import load_data
 from yolo_accel.data.loader import Loader
@@ -130,23 +130,36 @@ def test_ranks_workers_micro_batches_and_the_first_step_change_nothing(samples, 
             ) == sorted(own.tolist())
 
 
-def test_a_gpus_warp_is_the_cpus():
+def on_cpu_and_gpu(hsv):
+    """Six scenes of smooth tiles, as each would draw them, from 0 to 255."""
     random = np.random.default_rng(0)
-    planes = torch.from_numpy(
-        np.stack([cv2.resize(x, (96, 96)) for x in random.integers(0, 256, (6, 24, 24, 3), "u1")])
-    )
+    store = np.stack([cv2.resize(x, (48, 48)) for x in random.integers(0, 256, (24, 12, 12, 3), "u1")])
     spread = [[0.5, 0.5, 20], [0.5, 0.5, 20], [0.003, 0.003, 0]]
-    to_plane = torch.tensor(random.uniform(-1, 1, (6, 3, 3)) * spread + [[1, 0, -32], [0, 1, -32], [0, 0, 1]]).float()
-    on_cpu, on_gpu = (warp(planes, to_plane, 64) for warp in (warped_by_opencv, warped_by_torch))
-    assert 0.01 < (on_cpu == GREY).all(1).float().mean() < 0.5  # some of it lies beyond the plane
+    to_plane = random.uniform(-1, 1, (6, 3, 3)) * spread + [[1, 0, -32], [0, 1, -32], [0, 0, 1]]
+    to_plane[:3, 2, :2] = 0  # half have no perspective
+    scenes = Scenes(np.arange(24).reshape(6, 4), np.full((6, 4, 2), 48), to_plane, np.broadcast_to(hsv, (6, 3)).copy())
+    return (255 * draw(torch.from_numpy(store), scenes, 64) for draw in (drawn_by_opencv, drawn_by_torch))
+
+
+def test_a_gpus_warp_is_the_cpus():
+    on_cpu, on_gpu = on_cpu_and_gpu([0.0, 1, 1])
+    assert 0.01 < (on_cpu.round() == GREY).all(1).float().mean() < 0.5  # some of it lies beyond the plane
     assert (on_cpu - on_gpu).abs().max() < 4  # OpenCV 4 rounds positions to a 32nd of a pixel, and colours to bytes
     assert (on_cpu - on_gpu).abs().mean() < 0.5
 
 
-def test_recolouring_agrees_with_hsv():
-    colours = torch.rand(50, 3, generator=torch.Generator().manual_seed(0))
+def test_a_gpus_colours_are_the_cpus_where_they_saturate():
+    on_cpu, on_gpu = on_cpu_and_gpu(np.random.default_rng(0).uniform([-0.1, 0.3, 0.6], [0.1, 1.7, 1.4], (6, 3)))
+    assert (on_cpu.min(), on_cpu.max()) == (0, 255)
+    assert (on_cpu - on_gpu).abs().mean() < 0.5
+
+
+@pytest.mark.parametrize(("draw", "rounding"), [(drawn_by_torch, 1e-5), (drawn_by_opencv, 1.01 / 255)])
+def test_recolouring_agrees_with_hsv(draw, rounding):
+    tile = torch.randint(256, (1, 8, 8, 3), generator=torch.Generator().manual_seed(0), dtype=torch.uint8)
+    hsv = [colorsys.rgb_to_hsv(*colour) for colour in (tile.view(-1, 3) / 255).tolist()]
     for turns, saturation, value in [(0, 0.5, 0.8), (1 / 3, 1, 1), (-1 / 3, 0.7, 0.6)]:
-        got = recolour(colours[..., None, None] * 255, torch.tensor([[turns, saturation, value]] * 50))
-        hsv = [colorsys.rgb_to_hsv(*colour) for colour in colours.tolist()]
+        change = np.array([[turns, saturation, value]])
+        got = draw(tile, Scenes(np.zeros((1, 4)), np.full((1, 4, 2), 8), np.eye(3)[None], change), 8)
         expected = [colorsys.hsv_to_rgb((h + turns) % 1, s * saturation, v * value) for h, s, v in hsv]
-        assert torch.allclose(got[..., 0, 0], torch.tensor(expected), atol=1e-5)
+        assert torch.allclose(got[0].flatten(1).T, torch.tensor(expected), atol=rounding)

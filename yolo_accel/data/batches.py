@@ -4,7 +4,7 @@ Each image is decoded once an epoch and stays on the device for a few steps, whe
 """
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -12,11 +12,12 @@ from torch import Tensor
 
 from yolo_accel.data.augment.boxes import move_boxes
 from yolo_accel.data.augment.masks import Placed, paint, to_stamps, visible
-from yolo_accel.data.augment.pixels import laid_out, recolour, warped
+from yolo_accel.data.augment.pixels import Scenes, drawn
 from yolo_accel.data.augment.plan import EMPTY, HISTORY, MaskPlan, Plan, View, draw_mask_plan, draw_plan, in_pixels
 from yolo_accel.data.loader import Loader
 from yolo_accel.data.masks import STAMP_SIDE
 from yolo_accel.data.schedule import Schedule
+from yolo_accel.data.sending import sent
 from yolo_accel.objects import MaskedObjects, Objects
 
 FEWEST_OBJECT_ROWS = 32
@@ -94,7 +95,6 @@ class Batches:
             index, share = self._send(mixed), self._send(plan.blend[slots[mixed]], torch.float32)
             images[index] = images[index].lerp(others, share.view(-1, 1, 1, 1))
             labels = _joined(labels, more, mixed)
-        images = recolour(images, self._send(plan.hsv[slots], torch.float32))
         images = images.contiguous(memory_format=torch.channels_last)
         padding = max(FEWEST_OBJECT_ROWS, 1 << len(labels[0]).bit_length()) - len(labels[0])
         padded = [np.concatenate([part, np.zeros((padding, *part.shape[1:]), part.dtype)]) for part in labels[:3]]
@@ -132,8 +132,8 @@ class Batches:
         ring_rows = (step - view.ages) % len(self.pixels)
         sizes = self.sizes[ring_rows, rows[:, None]] * (view.ages != EMPTY)[..., None]
         to_plane = in_pixels(view, sizes, self.config.imgsz, side)
-        planes = laid_out(self.pixels.flatten(0, 1), ring_rows * len(self.slots) + rows[:, None], sizes)
-        images = warped(planes, self._send(to_plane, torch.float32), side)
+        scenes = Scenes(ring_rows * len(self.slots) + rows[:, None], sizes, to_plane, view.hsv)
+        images = drawn(self.pixels.flatten(0, 1), scenes, side)
 
         image, tile = np.nonzero(view.ages != EMPTY)
         targets = [self.targets[ring][row] for ring, row in zip(ring_rows[image, tile], rows[image], strict=True)]
@@ -144,14 +144,8 @@ class Batches:
             masks.append(to_stamps(fractions, tile, sizes[image, tile], to_plane[image]))
         return images, [column[keep] for column in (image, classes, boxes, *masks)]
 
-    def _send(self, array: np.ndarray, dtype: Any = None) -> Tensor:
-        """To the device, without waiting for it."""
-        tensor = torch.as_tensor(array, dtype=dtype)
-        return (
-            tensor.pin_memory().to(self.device, non_blocking=True)
-            if self.device.type == "cuda"
-            else tensor.to(self.device)
-        )
+    def _send(self, array: np.ndarray, dtype: torch.dtype | None = None) -> Tensor:
+        return sent(array, self.device, dtype)
 
 
 def _joined(labels: Labels, more: Labels, images: np.ndarray) -> Labels:

@@ -1,6 +1,7 @@
-"""What a view shows, and its colours."""
+"""What a view shows, and in which colours. On a GPU torch draws it, and on a CPU OpenCV, which is far faster there."""
 
-import math
+from functools import reduce
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -9,59 +10,75 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from yolo_accel.data.augment.boxes import BEFORE_ORIGIN
+from yolo_accel.data.sending import sent
 
 GREY = 114
 
 
-def laid_out(store: Tensor, tiles: np.ndarray, sizes: np.ndarray) -> Tensor:
-    """Planes, uint8 [n, 2S, 2S, 3], each with four images that meet at its centre.
+class Scenes(NamedTuple):
+    """For each of n images to draw: a plane on which four tiles meet at the centre, and a way to look at it."""
 
-    `store` is uint8 [m, S, S, 3], each image in its upper left. `tiles` [n, 4] picks from it, and `sizes` [n, 4, 2] has
-    their widths and heights.
-    """
-    half = store.shape[1]
-    planes = store.new_full((len(tiles), 2 * half, 2 * half, 3), GREY)
-    placed = np.dstack([tiles, half - BEFORE_ORIGIN * sizes, sizes]).astype(int).tolist()
-    for plane, four in zip(planes, placed, strict=True):
-        for tile, left, top, width, height in four:
-            plane[top : top + height, left : left + width] = store[tile, :height, :width]
-    return planes
+    tiles: np.ndarray  # [n, 4]: places in the store
+    sizes: np.ndarray  # [n, 4, 2]: their widths and heights
+    to_plane: np.ndarray  # [n, 3, 3]: from the image's pixels to the plane's, counted from its centre
+    hsv: np.ndarray  # [n, 3]: hue shift in turns, saturation gain, value gain
 
 
-def warped(planes: Tensor, to_plane: Tensor, side: int) -> Tensor:
-    """[n, 3, side, side], from 0 to 255. `to_plane` [n, 3, 3] takes its pixels to the plane's, from the centre."""
-    return (warped_by_opencv if planes.is_cpu else warped_by_torch)(planes, to_plane, side)
+def drawn(store: Tensor, scenes: Scenes, side: int) -> Tensor:
+    """RGB [n, 3, side, side], from 0 to 1. `store` is uint8 [m, S, S, 3], each tile in its upper left."""
+    return (drawn_by_opencv if store.is_cpu else drawn_by_torch)(store, scenes, side)
 
 
-def warped_by_torch(planes: Tensor, to_plane: Tensor, side: int) -> Tensor:
-    centres = torch.arange(side, device=planes.device) + 0.5
+def drawn_by_torch(store: Tensor, scenes: Scenes, side: int) -> Tensor:
+    planes = store.new_full((len(scenes.tiles), 2 * store.shape[1], 2 * store.shape[1], 3), GREY)
+    for at, plane in enumerate(planes):
+        _lay_out(plane, store, scenes.tiles[at], scenes.sizes[at])
+    to_plane, colours, saturation = (
+        sent(part, store.device, torch.float32) for part in (scenes.to_plane, _colours(scenes.hsv), scenes.hsv[:, 1])
+    )
+    centres = torch.arange(side, device=store.device) + 0.5
     across, down, offset = to_plane.permute(2, 0, 1)[:, :, None, None]
     points = (across * centres[:, None] + offset) + down * centres[:, None, None]
-    grid = points[..., :2] / (points[..., 2:] * (planes.shape[1] / 2))
-    return F.grid_sample(planes.permute(0, 3, 1, 2).float().sub_(GREY), grid, align_corners=False).add_(GREY)
+    grid = points[..., :2] / (points[..., 2:] * store.shape[1])
+    images = F.grid_sample(planes.permute(0, 3, 1, 2).float().sub_(GREY), grid, align_corners=False).add_(GREY)
+    pixels = ((colours / 255) @ images.flatten(2)).clamp_(0, 1)
+    return pixels.lerp_(pixels.amax(1, keepdim=True), 1 - saturation.view(-1, 1, 1)).clamp_(0, 1).view_as(images)
 
 
-def warped_by_opencv(planes: Tensor, to_plane: Tensor, side: int) -> Tensor:
-    """Several times faster on a CPU, where it reads the bytes as they are."""
-    images = np.empty((len(planes), side, side, 3), np.uint8)
+def drawn_by_opencv(store: Tensor, scenes: Scenes, side: int) -> Tensor:
+    """In bytes, and one image at a time, so that all the work stays in the core's cache."""
+    images = np.empty((len(scenes.tiles), side, side, 3), np.uint8)
     # OpenCV counts from the middle of the first pixel.
-    between_indices = _shift(planes.shape[1] / 2 - 0.5) @ to_plane.numpy() @ _shift(0.5)
-    for plane, matrix, image in zip(planes.numpy(), between_indices, images, strict=True):
-        flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-        cv2.warpPerspective(plane, matrix, (side, side), image, flags, borderValue=(GREY,) * 3)
-    return torch.from_numpy(images).permute(0, 3, 1, 2).to(torch.float32, memory_format=torch.contiguous_format)
+    between_indices = _shift(store.shape[1] - 0.5) @ scenes.to_plane @ _shift(0.5)
+    plane, colours = np.empty((2 * store.shape[1], 2 * store.shape[1], 3), np.uint8), _colours(scenes.hsv)
+    for at, saturation in enumerate(scenes.hsv[:, 1]):
+        plane.fill(GREY)
+        _lay_out(plane, store.numpy(), scenes.tiles[at], scenes.sizes[at])
+        image = cv2.transform(_warped(plane, between_indices[at], side), colours[at])
+        brightest = cv2.merge([reduce(cv2.max, cv2.split(image))] * 3)
+        cv2.addWeighted(image, saturation, brightest, 1 - saturation, 0, images[at])
+    return torch.from_numpy(images).permute(0, 3, 1, 2).float().mul_(1 / 255)
+
+
+def _lay_out(plane: Any, store: Any, tiles: np.ndarray, sizes: np.ndarray) -> None:
+    """Onto uint8 [2S, 2S, 3]. It and the store are both arrays, or both tensors."""
+    placed = np.column_stack([tiles, store.shape[1] - BEFORE_ORIGIN * sizes, sizes])
+    for tile, left, top, width, height in placed.astype(int).tolist():
+        plane[top : top + height, left : left + width] = store[tile, :height, :width]
+
+
+def _warped(plane: np.ndarray, to_plane: np.ndarray, side: int) -> np.ndarray:
+    is_affine = np.array_equal(to_plane[2], [0, 0, 1])  # which takes half the time
+    warp, matrix = (cv2.warpAffine, to_plane[:2]) if is_affine else (cv2.warpPerspective, to_plane)
+    return warp(plane, matrix, (side, side), flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP, borderValue=(GREY,) * 3)
+
+
+def _colours(hsv: np.ndarray) -> np.ndarray:
+    """[n, 3, 3]: shifts the hue, by a rotation about the grey axis, and scales the value."""
+    turns, _, value = hsv.T[..., None, None]
+    cosine, sine, same = np.cos(2 * np.pi * turns), np.sin(2 * np.pi * turns) / np.sqrt(3), np.eye(3)
+    return value * ((1 - cosine) / 3 + cosine * same + sine * (np.roll(same, 1, 0) - np.roll(same, -1, 0)))
 
 
 def _shift(by: float) -> np.ndarray:
     return np.array([[1, 0, by], [0, 1, by], [0, 0, 1]])
-
-
-def recolour(images: Tensor, hsv: Tensor) -> Tensor:
-    """Shift the hue and scale saturation and value, without leaving RGB. From 0..255 to 0..1."""
-    turns, saturation, value = hsv.T[..., None, None]
-    # A hue shift is a rotation about the grey axis.
-    cosine, sine = torch.cos(2 * math.pi * turns), torch.sin(2 * math.pi * turns) / math.sqrt(3)
-    same, shared = torch.eye(3, device=images.device), (1 - cosine) / 3
-    rotation = shared + cosine * same + sine * (same.roll(1, 0) - same.roll(-1, 0))
-    pixels = (rotation * value / 255) @ images.flatten(2)
-    return pixels.lerp_(pixels.amax(1, keepdim=True), 1 - saturation).clamp_(0, 1).view_as(images)

@@ -17,9 +17,10 @@ LOWER_RIGHT = 3  # tiles are numbered upper left, upper right, lower left, lower
 class View(NamedTuple):
     ages: np.ndarray  # [B, 4]: how many steps ago each tile was loaded, or EMPTY
     to_plane: np.ndarray  # [B, 3, 3]: from the output to the plane, both measured from their centres in sides
+    hsv: np.ndarray  # [B, 3]: hue shift in turns, saturation gain, value gain
 
     def take(self, rows: np.ndarray) -> "View":
-        return View(self.ages[rows], self.to_plane[rows])
+        return View(*(column[rows] for column in self))
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,6 @@ class Plan:
     main: View
     blended: View
     blend: np.ndarray  # [B]: the share of `blended`; 0 where there is no mixup
-    hsv: np.ndarray  # [B, 3]: hue shift in turns, saturation gain, value gain
 
 
 @dataclass(frozen=True)
@@ -52,8 +52,7 @@ def draw_plan(config: Config, step: int, batch_size: int, mixing: bool) -> Plan:
     with_own = np.column_stack([np.zeros(batch_size, int), partners[:, :3]])
     main, blended = (_view(random, config, ages, is_mosaic) for ages in (with_own, partners[:, 3:7]))
     blend = random.beta(32, 32, batch_size) * (random.random(batch_size) < config.mixup * mixing)
-    reach = np.array([config.hsv_h, config.hsv_s or 0, config.hsv_v or 0])
-    return Plan(main, blended, blend, random.uniform(-reach, reach, (batch_size, 3)) + np.array([0, 1, 1]))
+    return Plan(main, blended, blend)
 
 
 def draw_mask_plan(config: Config, step: int, batch_size: int, mixing: bool) -> MaskPlan:
@@ -93,7 +92,8 @@ def _view(random: np.random.Generator, config: Config, ages: np.ndarray, is_mosa
     shift[:, :2, 2] = within(config.translate, 2)
     shift[:, [0, 1], [0, 1]] = np.where(random.random((count, 2)) < [config.fliplr, config.flipud], -1, 1)
     tilt[:, 2, :2] = within(config.perspective * 640, 2)
-    return View(ages, np.linalg.inv(shift @ shear @ turn @ look_at) @ tilt)
+    hsv = within(1, 3) * [config.hsv_h, config.hsv_s or 0, config.hsv_v or 0] + [0, 1, 1]
+    return View(ages, np.linalg.inv(shift @ shear @ turn @ look_at) @ tilt, hsv)
 
 
 def in_pixels(view: View, tile_sizes: np.ndarray, tile_side: int, side: int) -> np.ndarray:
