@@ -114,3 +114,11 @@ def test_a_killed_monitor_is_replaced(train, run, undisturbed):
     job.finish()
     assert [incident["step"] for incident in incidents_of(run)] == [9]
     assert result_of(run) == result_of(undisturbed(1))
+
+
+@pytest.mark.slow
+def test_a_monitor_that_cannot_work_ends_the_attempt_and_the_run_goes_on(train, run, undisturbed):
+    unreadable_note = "watch.board.attempt.post('incidents-0', 5); pause()"
+    job = train(faults=[Fault(unreadable_note, step=6)]).finish()
+    assert (job.output.count("ValidationError"), job.output.count("The watchdog keeps failing")) == (3, 1)
+    assert result_of(run) == result_of(undisturbed(1))

@@ -29,6 +29,7 @@ from yolo_accel.terminal import plain, say, without_secrets
 
 BEAT = 0.2  # seconds
 TEARDOWN = 3.0  # seconds that libraries get once the results are on disk
+MOST_MONITOR_FAILURES = 2  # in an attempt
 
 
 def stop_signals() -> list[int]:
@@ -67,7 +68,7 @@ class Watch:
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # a library that prompts gets no answer to wait for
         hello = Hello(ProcessId.of(os.getpid()), os.environ.get("TORCHELASTIC_ERROR_FILE"))
         self.board.attempt.post(f"hello-{launch.rank}", hello)
-        self._monitor = self._start_monitor() if is_first else None
+        self._monitor, self._monitor_failures = self._start_monitor() if is_first else None, 0
         write_past_launcher(launch)
         threading.Thread(target=self._beat, name="heartbeat", daemon=True).start()
 
@@ -175,6 +176,14 @@ class Watch:
         command = [sys.executable, "-m", "yolo_accel.distributed.monitor", msgspec.json.encode(self.launch).decode()]
         return subprocess.Popen(command, start_new_session=True)
 
+    def _replace_monitor(self, has_failed: bool) -> None:
+        """A run that nobody watches could hang for ever, so it ends with a monitor that cannot work."""
+        self._monitor_failures += has_failed
+        if self._monitor_failures > MOST_MONITOR_FAILURES:
+            say("The watchdog keeps failing, with the error above, so this attempt ends.")
+            os._exit(1)
+        self._monitor = self._start_monitor()
+
     def _listen_for_signals(self) -> None:
         """Python's handlers do not run inside a collective, so the heartbeat reads signals from a socket."""
         self._signals, self._signal_writer = socket.socketpair()
@@ -201,8 +210,8 @@ class Watch:
                 self.on_stall = None
             if not self.launch.launcher.find():
                 os._exit(1)
-            if self._monitor and (self._monitor.poll() or 0) < 0:
-                self._monitor = self._start_monitor()
+            if self._monitor and (status := self._monitor.poll()):
+                self._replace_monitor(has_failed=status > 0)
         if ending.is_orderly:
             time.sleep(BEAT)  # a rank that has left the last collective is about to conclude
             since = time.monotonic()
