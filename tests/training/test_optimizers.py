@@ -94,7 +94,7 @@ def test_a_skipped_step_changes_nothing(name):
 
 def test_frozen_layers_keep_their_weights_and_statistics():
     model = tiny_model()
-    freeze(model, layers=2, statistics=False)
+    freeze(model, layers=2, statistics=False, dtype=torch.float32)
     flat, gradients, optimizer = flat_optimizer("adamw", model)
     before = flat.named(flat.values.clone())
     model(torch.rand(2, 3, 64, 64))
@@ -108,7 +108,7 @@ def test_frozen_layers_compute_what_they_did_before_they_were_folded():
     model, images = tiny_model(), torch.rand(2, 3, 64, 64)
     model(images)  # statistics that are not the identity's
     expected = model.eval()(images)
-    freeze(model, layers=3, statistics=True)
+    freeze(model, layers=3, statistics=True, dtype=torch.float32)
     torch.testing.assert_close(model(images), expected)
 
 

@@ -10,26 +10,30 @@ import torch
 from torch import Tensor, nn
 
 from yolo_accel.models.blocks import Conv
-from yolo_accel.models.graph import Detector, Module
+from yolo_accel.models.graph import Module
 
 _ACTIVATIONS = {nn.SiLU: "swish", nn.ReLU: "relu", nn.LeakyReLU: "leaky_relu", nn.Identity: "none"}
 
 
 def fused(folded: Module, dtype: torch.dtype) -> Module:
-    """Changes a model, or a layer, for good. The head's last convolutions stay in fp32, so that boxes are fine."""
-    if not _has_kernels(dtype) or not all(parameter.is_cpu for parameter in folded.parameters()):
-        return folded
-    for module in folded.head.modules() if isinstance(folded, Detector) else ():
-        for child in () if isinstance(module, Conv) else module.children():
-            if isinstance(child, nn.Conv2d):
-                child.forward = _fused(child, nn.Identity(), torch.float32)  # type: ignore[assignment]
-    for module in folded.modules():
+    """Changes a model, or a layer, for good."""
+    for module in folded.modules() if _has_kernels(folded, dtype) else ():
         if isinstance(module, Conv) and type(module.act) in _ACTIVATIONS:
             module.forward = _fused(module.conv, module.act, dtype)  # type: ignore[assignment]
     return folded
 
 
-def _has_kernels(dtype: torch.dtype) -> bool:
+def fuse_outputs(head: nn.Module) -> None:
+    """A head's last convolutions have no block around them. They stay in fp32, so that boxes are fine."""
+    for module in head.modules() if _has_kernels(head, torch.float32) else ():
+        for child in () if isinstance(module, Conv) else module.children():
+            if isinstance(child, nn.Conv2d):
+                child.forward = _fused(child, nn.Identity(), torch.float32)  # type: ignore[assignment]
+
+
+def _has_kernels(module: nn.Module, dtype: torch.dtype) -> bool:
+    if not all(parameter.is_cpu for parameter in module.parameters()):
+        return False
     if not torch.backends.mkldnn.is_available() or torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"):
         return False
     return dtype == torch.float32 or torch.ops.mkldnn._is_mkldnn_bf16_supported()

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from yolo_accel.config import Task
 from yolo_accel.evaluation.canvas import Canvases, in_original, require_fitting_size
-from yolo_accel.evaluation.fused import fused
+from yolo_accel.evaluation.fused import fuse_outputs, fused
 from yolo_accel.evaluation.masks import Mask, blended
 from yolo_accel.evaluation.suppression import Selection, suppress_overlaps
 from yolo_accel.models.backbone import TimmBackbone
@@ -106,7 +106,7 @@ class TorchNetwork(Network):
         """`model` is copied."""
         self.classes, self.task, self.stride = model.classes, model.architecture.task, model.stride
         self.device, self.dtype, self.decoded = device, dtype, Decoded(model).to(device)
-        fused(self.decoded.model, dtype)
+        fuse_outputs(fused(self.decoded.model, dtype).head)
 
     def outputs(self, images: Tensor) -> Sequence[Tensor]:
         reduced = nullcontext() if self.dtype == torch.float32 else torch.autocast(self.device.type, self.dtype)

@@ -36,7 +36,7 @@ def freezable_layers(model: Detector, pretrained: Collection[str]) -> int:
     return model.fine_layers if body <= set(pretrained) else 0
 
 
-def freeze(model: Detector, layers: int, statistics: bool, dtype: torch.dtype = torch.float32) -> None:
+def freeze(model: Detector, layers: int, statistics: bool, dtype: torch.dtype) -> None:
     model.train()
     for layer in model.layers[:layers].requires_grad_(False).eval():
         layer.forward = fused(folded(layer), dtype).forward  # its own tensors stay, for checkpoints
