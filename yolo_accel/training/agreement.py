@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +33,7 @@ from yolo_accel.models.start import starting_model
 from yolo_accel.runs.checkpoints import Files, read_newest
 from yolo_accel.runs.claim import LOCAL, Claim
 from yolo_accel.runs.folder import Run
-from yolo_accel.training import hardware, preflight, snapshot
+from yolo_accel.training import fitting, hardware, preflight, snapshot
 from yolo_accel.training.parameters import freezable_layers
 from yolo_accel.training.progress import Progress
 
@@ -72,7 +73,7 @@ def agree(given: Mapping[str, Any], claim: Claim | None, watch: Watch) -> Agreem
         run = _folder_on_this_node(claim.run, config)
     job = replace(Job.of(claim), folder=str(run.path))
     watch.describe(job)
-    config = preflight.fitted(config, claim.recorded, given, group, device, neighbours)
+    config = fitting.for_cores(config, claim.recorded, given, group, neighbours)
     hardware.tune(config, device)
     data = _load(config, manifest, group)
 
@@ -82,13 +83,13 @@ def agree(given: Mapping[str, Any], claim: Claim | None, watch: Watch) -> Agreem
     progress, model = snapshot.progress_and_model(files)
     images, gpus = len(data.splits["train"]), group.ranks * (device.type == "cuda")
     facts = Facts(images, len(data.splits["val"]), gpus, freezable_layers(model, progress.pretrained))
+    config, progress.chosen = fitting.for_device(config, given, progress.chosen, group, device, neighbours)
     config = with_defaults(config, facts)
     config = replace(
         config,
         data=data.source,
         task=model.architecture.task,
         model=config.model if config.model or config.weights not in (None, "none") else model.architecture.name,
-        precision=preflight.choose_precision(config, given, progress, group, device),
     )
     assert config.batch_size is not None
     schedule = Schedule(config, Order(images, config.batch_size, config.seed), model.stride)
@@ -140,6 +141,7 @@ def _load(config: Config, manifest: bytes | None, group: Group) -> DetectionData
 
 
 def _start(config: Config, data: DetectionData, watch: Watch) -> Files:
+    @cache
     def box_sizes() -> np.ndarray:
         table = data.splits["train"].with_format("arrow")[:]
         shrink = config.imgsz / np.maximum(table["width"].to_numpy(), table["height"].to_numpy())

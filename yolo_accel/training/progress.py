@@ -29,7 +29,7 @@ class Progress(Struct):
     stopped_early_of: int = 0  # the run's length when patience ran out; a longer one goes on
     skipped_in_a_row: int = 0
     scaler: dict[str, Any] = {}
-    chosen_precision: str | None = None  # the run's, unless it was asked for
+    chosen: dict[str, Any] = {}  # see `fitting.Choices`
 
     @property
     def epoch(self) -> int:
