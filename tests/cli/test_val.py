@@ -23,15 +23,36 @@ def test_a_run_scores_what_training_said_of_its_best_epoch(undisturbed):
     assert rows[-1].split()[-2:] == [f"{best['ap']:.3f}", f"{best['ap50']:.3f}"]
 
 
-def test_a_runs_weights_are_not_scored_on_their_training_images_after_the_data_has_moved(train, run, tmp_path):
+@pytest.fixture
+def held_out(train, tmp_path):
+    """Trains on `data`, which has one split, and gives the number of images that were held out."""
     data = tiny.write_data(tmp_path / "data", train=20, val=0)
     for kind in ("images", "labels"):
         (data / kind / "val").rmdir()
     (data / "data.yaml").write_text(f"train: images/train\nnames: {tiny.CLASSES}\n")
-    held_out = re.search(r"(\d+) of 20 images are held out", train("--data", data, "--epochs", 1).finish().output)
-    moved = shutil.move(data, tmp_path / "moved")
-    scores = json.loads(val(run / "weights/last.safetensors", "--data", moved, "--json").stdout)
-    assert scores["images"] == int(held_out[1]) < 20
+    return int(re.search(r"(\d+) of 20 images are held out", train("--data", data, "--epochs", 1).finish().output)[1])
+
+
+def images_scored(model, data):
+    return json.loads(val(model, "--data", data, "--json").stdout)["images"]
+
+
+def test_weights_are_not_scored_on_their_training_images_wherever_both_have_moved(held_out, run, tmp_path):
+    moved, weights = shutil.move(tmp_path / "data", tmp_path / "moved"), run / "weights/last.safetensors"
+    copy = shutil.copy(weights, tmp_path / "copy.safetensors")
+    assert images_scored(weights, moved) == images_scored(copy, moved) == held_out < 20
+
+
+@pytest.mark.slow
+def test_an_export_is_not_scored_on_its_training_images(held_out, command, run, tmp_path):
+    command("export", run, "--out", tmp_path / "model.onnx")
+    assert images_scored(tmp_path / "model.onnx", tmp_path / "data") == held_out < 20
+
+
+@pytest.mark.slow
+def test_weights_from_other_data_are_scored_on_the_whole_of_one_split(held_out, undisturbed, tmp_path):
+    copy = shutil.copy(undisturbed(1) / "weights/last.safetensors", tmp_path / "copy.safetensors")
+    assert images_scored(copy, tmp_path / "data") == 20
 
 
 def test_saved_results_have_the_datas_own_ids_and_pixels(undisturbed, tiny_data, tmp_path):

@@ -37,15 +37,16 @@ def val(
     select_devices(config.devices)
 
     with heavy_imports():
-        from yolo_accel.data.load import load_data
+        from yolo_accel.data.load import examine, load_data
         from yolo_accel.evaluation.evaluate import evaluate
         from yolo_accel.inference.networks import open_network, use_every_core
 
     use_every_core()
-    network, own_imgsz = open_network(model, None, precision)
+    network, own_imgsz, own_fingerprint = open_network(model, None, precision)
     run = run_of(model)
     own = run and _as_trained_on(run, options)
-    data = load_data(own or config, hold_out=bool(own))  # a run is not scored on images that it trained on
+    is_own_data = bool(own or (own_fingerprint and examine(config)[1].summary.fingerprint == own_fingerprint))
+    data = load_data(own or config, hold_out=is_own_data)  # a model is not scored on images that it trained on
     for note in data.notes:
         say(note)
     evaluation = evaluate(network, data, split, imgsz or own_imgsz, say)

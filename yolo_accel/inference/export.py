@@ -63,9 +63,8 @@ def export(
 
     architecture = source.architecture
     name, masks = Path(architecture.name).name, architecture.head.options.get("masks", 0)
-    wanted = Metadata(
-        name, architecture.task, source.classes, imgsz, source.stride, [] if static else _AXES, masks, nms
-    )
+    axes, fingerprint = [] if static else _AXES, weights.description.data_fingerprint
+    wanted = Metadata(name, architecture.task, source.classes, imgsz, source.stride, axes, masks, nms, fingerprint)
     content, metadata, differences = _first_faithful(form, source, wanted)
     if metadata != wanted:
         say(f"{name} cannot be traced for every image size, so the file takes {imgsz} x {imgsz} only.")

@@ -41,6 +41,7 @@ class Metadata(Struct, frozen=True):
     free_axes: list[Axis]  # the others are 1, imgsz and imgsz
     masks: int = 0  # a segmenter's prototypes
     nms: Suppression | None = None
+    data_fingerprint: str | None = None  # as in the weights
     preprocessing: Preprocessing = Preprocessing()
     format_version: int = FORMAT_VERSION
 

@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from typing import NamedTuple
 
 import cv2
 import torch
@@ -18,8 +19,13 @@ DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 Device = str | int | torch.device
 
 
-def open_network(model: str | Path, device: Device | None, precision: str | None) -> tuple[Network, int]:
-    """Also gives the image size that it was trained at or exported for."""
+class Opened(NamedTuple):
+    network: Network
+    imgsz: int  # that it was trained at or exported for
+    data_fingerprint: str | None
+
+
+def open_network(model: str | Path, device: Device | None, precision: str | None) -> Opened:
     path = Path(model)
     if path.suffix.lower() == ".pt2":
         raise UserError(
@@ -30,13 +36,14 @@ def open_network(model: str | Path, device: Device | None, precision: str | None
         if precision not in (None, "fp32"):
             raise UserError(f"An ONNX file runs in fp32, not {precision}.", "Leave the precision out.")
         network = OnnxNetwork.read(path, None if device is None else _named(device))
-        return network, network.metadata.imgsz
+        return Opened(network, network.metadata.imgsz, network.metadata.data_fingerprint)
     weights, chosen = read_weights(model), choose_device() if device is None else _named(device)
     detector = weights.model()
     precision = precision or _default_precision(detector, chosen)
     if precision not in (offered := [name for name in DTYPES if supports(chosen, name)]):
         raise UserError(f"{chosen} cannot compute in {precision}.", f"Choose {' or '.join(offered)}.")
-    return TorchNetwork(detector, chosen, DTYPES[precision]), weights.description.imgsz
+    description = weights.description
+    return Opened(TorchNetwork(detector, chosen, DTYPES[precision]), description.imgsz, description.data_fingerprint)
 
 
 def use_every_core() -> None:

@@ -45,7 +45,7 @@ def load(
     `device` is `"cpu"`, `"cuda:1"` or a GPU's number, and by default a GPU if there is one. `precision` is `"fp32"`,
     `"bf16"` or `"fp16"`. `imgsz` is by default the size that the model was trained at.
     """
-    network, own_imgsz = open_network(os.fspath(model), device, precision)
+    network, own_imgsz, _ = open_network(os.fspath(model), device, precision)
     return Predictor(network, own_imgsz if imgsz is None else imgsz, batch_size)
 
 

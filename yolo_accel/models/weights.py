@@ -31,6 +31,7 @@ class Description(msgspec.Struct, frozen=True):
     imgsz: int
     format_version: int = FORMAT_VERSION
     origins: list[Origin] | None = None  # oldest first; empty for a model trained from nothing, None if unknown
+    data_fingerprint: str | None = None  # of what it was trained on, so that `val` can hold out the same images
 
 
 @dataclass(frozen=True)

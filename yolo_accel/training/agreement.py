@@ -156,4 +156,4 @@ def _start(config: Config, data: DetectionData, watch: Watch) -> Files:
         require_masks({name: data.splits[name] for name in ("train", "val")})
     elif config.copy_paste:
         watch.say("Copy-paste moves objects by their masks, so a detector trains without it.")
-    return snapshot.of_start(start, config.imgsz)
+    return snapshot.of_start(start, config.imgsz, data.fingerprint)

@@ -17,8 +17,10 @@ STATE, MODEL, AVERAGE, BEST, OPTIMIZER = (
 )
 
 
-def of_start(start: Start, imgsz: int) -> Files:
-    description = Description(start.model.architecture, start.model.classes, imgsz, origins=start.origins)
+def of_start(start: Start, imgsz: int, data_fingerprint: str) -> Files:
+    description = Description(
+        start.model.architecture, start.model.classes, imgsz, origins=start.origins, data_fingerprint=data_fingerprint
+    )
     return {
         STATE: msgspec.json.encode(Progress(description, start.pretrained)),
         MODEL: Weights(description, start.model.state_dict()).to_bytes(),
