@@ -50,7 +50,8 @@ def draw_plan(config: Config, step: int, batch_size: int, mixing: bool) -> Plan:
     random, partners = _partners(config, step, batch_size)
     is_mosaic = random.random(batch_size) < config.mosaic * mixing
     with_own = np.column_stack([np.zeros(batch_size, int), partners[:, :3]])
-    main, blended = (_view(random, config, ages, is_mosaic) for ages in (with_own, partners[:, 3:7]))
+    hsv = _hsv(config, step, batch_size)
+    main, blended = (_view(random, config, ages, is_mosaic, hsv) for ages in (with_own, partners[:, 3:7]))
     blend = random.beta(32, 32, batch_size) * (random.random(batch_size) < config.mixup * mixing)
     return Plan(main, blended, blend)
 
@@ -58,7 +59,7 @@ def draw_plan(config: Config, step: int, batch_size: int, mixing: bool) -> Plan:
 def draw_mask_plan(config: Config, step: int, batch_size: int, mixing: bool) -> MaskPlan:
     random = np.random.default_rng([config.seed, 2, step])
     unused = _partners(config, step, batch_size)[1][:, :-5:-1]  # by the main view: no object is pasted beside itself
-    donor = _view(random, config, unused, random.random(batch_size) < config.mosaic)
+    donor = _view(random, config, unused, random.random(batch_size) < config.mosaic, _hsv(config, step, batch_size))
     seeds = random.integers(1, 2**62, batch_size) * (random.random(batch_size) < config.copy_paste * mixing)
     return MaskPlan(donor, seeds, random.uniform(0, WIDEST_MARGIN, (batch_size, 4)))
 
@@ -69,7 +70,15 @@ def _partners(config: Config, step: int, batch_size: int) -> tuple[np.random.Gen
     return random, random.permuted(np.tile(np.arange(1, HISTORY + 1), (batch_size, 1)), axis=1)
 
 
-def _view(random: np.random.Generator, config: Config, ages: np.ndarray, is_mosaic: np.ndarray) -> View:
+def _hsv(config: Config, step: int, batch_size: int) -> np.ndarray:
+    """The same for all of a sample's views, or its colours would give a pasted object away."""
+    reach = np.array([config.hsv_h, config.hsv_s or 0, config.hsv_v or 0])
+    return np.random.default_rng([config.seed, 3, step]).uniform(-reach, reach, (batch_size, 3)) + np.array([0, 1, 1])
+
+
+def _view(
+    random: np.random.Generator, config: Config, ages: np.ndarray, is_mosaic: np.ndarray, hsv: np.ndarray
+) -> View:
     count = len(ages)
 
     def within(reach: float, *shape: int) -> np.ndarray:
@@ -92,7 +101,6 @@ def _view(random: np.random.Generator, config: Config, ages: np.ndarray, is_mosa
     shift[:, :2, 2] = within(config.translate, 2)
     shift[:, [0, 1], [0, 1]] = np.where(random.random((count, 2)) < [config.fliplr, config.flipud], -1, 1)
     tilt[:, 2, :2] = within(config.perspective * 640, 2)
-    hsv = within(1, 3) * [config.hsv_h, config.hsv_s or 0, config.hsv_v or 0] + [0, 1, 1]
     return View(ages, np.linalg.inv(shift @ shear @ turn @ look_at) @ tilt, hsv)
 
 
