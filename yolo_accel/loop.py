@@ -22,7 +22,7 @@ def train(training: Training) -> bool:
                 watch.enter("data", step)
                 micro_batches = training.exhibits.sampling(step, next(batches))
                 watch.enter("first step" if step == first_step else "step")
-                learner.accumulate(step, stopwatch.drawing(micro_batches, "data"))
+                learner.accumulate(step, micro_batches)
             ledger.record(learner.update(step, training.wants_to_stop()))
             training.display.step()
             if progress.step < end_of_epoch and saver.is_due():
