@@ -123,6 +123,16 @@ def test_other_numbers_of_processes_and_workers_see_the_same_samples(train, star
     assert f"had 1 process(es) of 1 thread(s), and now has 2 of {max(1, count_cores() // 2)}" in job.output
 
 
+def test_a_new_choice_of_workers_is_saved_before_the_first_step(train, start, run):
+    def chosen():
+        return json.loads(max(run.glob("checkpoints/step-*/state.json")).read_text())["chosen"]
+
+    train("--max-restarts", 0, faults=[Fault("die(9)", step=6)]).finish(1)
+    assert "workers" not in chosen()
+    start(*CLI, "resume", run, "--workers", 88, faults=[Fault("die(9)")]).finish(1)
+    assert f"workers: {chosen()['workers']}" in (run / "config.yaml").read_text().splitlines()
+
+
 def test_a_runs_config_is_a_recipe_for_the_same_run(start, run, undisturbed):
     start(*CLI, "train", undisturbed(1) / "config.yaml", "--out", run).finish()
     assert result_of(run) == result_of(undisturbed(1))

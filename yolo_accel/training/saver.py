@@ -39,7 +39,7 @@ class Saver:
         self._best: bytes | Tensor | None = files.get(snapshot.BEST)  # a tensor until it is first saved
         self._best_is_published = False  # weights/ may hold a later one, from steps that a kill has undone
         self._kept: dict[str, bytes] = {}  # epochs' weights that are not yet on disk
-        self._first_step = progress.step
+        self._first_step, self._chosen_before = progress.step, snapshot.progress_in(files).chosen
         self._saved: tuple[int, int] | None = None  # the step and epoch of this attempt's last save
         self._last, self._cost, self._failing = time.monotonic(), 0.0, False
         self._began = self._last - progress.elapsed_s
@@ -57,6 +57,8 @@ class Saver:
                 raise OSError(f"checkpoints need {needed / 1e6:.0f} MB more, and {free / 1e6:.0f} MB are free")
             if is_first_start:
                 self.run.write_data_manifest(data_manifest)
+                self._write()
+            elif self.progress.chosen != self._chosen_before:  # or what config.yaml now gets would pass for asked for
                 self._write()
             else:
                 self.run.write_metrics(self.progress.history)

@@ -42,8 +42,12 @@ def weights_file(learner: Learner, progress: Progress, values: Tensor) -> bytes:
     return Weights(progress.model, learner.flat.state_dict(values.cpu())).to_bytes()
 
 
+def progress_in(files: Files) -> Progress:
+    return msgspec.json.decode(files[STATE], type=Progress)
+
+
 def progress_and_model(files: Files) -> tuple[Progress, Detector]:
-    progress = msgspec.json.decode(files[STATE], type=Progress)
+    progress = progress_in(files)
     return progress, Weights(progress.model, safetensors.torch.load(files[MODEL])).model()
 
 
