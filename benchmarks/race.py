@@ -24,6 +24,7 @@ TARGETS = [
     ("ours-30", "tuned-30", 0.0, 0.5),
     ("ours-100", "peer-100", 0.0, 1.0),
 ]
+LARGEST_VALIDATION_SHARE = 0.5
 Entries = dict[str, list[Result]]  # a result for each seed
 
 
@@ -37,21 +38,33 @@ def run_entry(contest: Contest, entry: str, seed: int) -> Result:
 def print_tables(name: str, entries: Entries) -> None:
     ap = {entry: mean(result.ap["bbox"] for result in results) for entry, results in entries.items()}
     seconds = {entry: mean(result.seconds for result in results) for entry, results in entries.items()}
-    print(f"\n| {name} | AP | AP by seed | Seconds | Images/s | One validation, s | Peak MB |\n" + "|---" * 7 + "|")
+    validation = {entry: mean(map(Result.validation_s, results)) for entry, results in entries.items()}
+    peak = {entry: max(result.peak_mb for result in results) for entry, results in entries.items()}
+    print(f"\n| {name} | AP (by seed) | Seconds (by seed) | Images/s | One validation, s | Peak MB |\n{'|---' * 6}|")
     for entry, results in entries.items():
-        by_seed = ", ".join(f"{result.ap['bbox']:.3f}" for result in results)
-        speed, validation = mean(map(Result.images_per_s, results)), mean(map(Result.validation_s, results))
+        aps = ", ".join(f"{result.ap['bbox']:.3f}" for result in results)
+        times = ", ".join(f"{result.seconds:.0f}" for result in results)
         print(
-            f"| {entry} | {ap[entry]:.3f} | {by_seed} | {seconds[entry]:.0f} | {speed:.1f} | {validation:.2f}"
-            f" | {max(result.peak_mb for result in results):,.0f} |"
+            f"| {entry} | {ap[entry]:.3f} ({aps}) | {seconds[entry]:.0f} ({times})"
+            f" | {mean(map(Result.images_per_s, results)):.1f} | {validation[entry]:.2f} | {peak[entry]:,.0f} |"
         )
-    print(f"\n| {name} | Gain in AP | Target | Share of the time | Target | Holds |\n" + "|---" * 6 + "|")
+
+    def verdict(what: str, figures: str, target: str, holds: bool) -> None:
+        print(f"| {what} | {figures} | {target} | {'yes' if holds else 'no'} |")
+
+    print(f"\n| {name} | Measured | Target | Holds |\n{'|---' * 4}|")
     for ours, peer, least_gain, largest_share in TARGETS:
-        if ours in entries and peer in entries:
+        if {ours, peer} <= entries.keys():
             gain, share = ap[ours] - ap[peer], seconds[ours] / seconds[peer]
-            holds = "yes" if gain >= least_gain and share <= largest_share else "no"
-            figures = f"{gain:+.3f} | {least_gain:+.2f} | {share:.0%} | {largest_share:.0%}"
-            print(f"| {ours} against {peer} | {figures} | {holds} |")
+            target, holds = f"{least_gain:+.2f} in {largest_share:.0%}", gain >= least_gain and share <= largest_share
+            verdict(f"{ours} against {peer}", f"AP {gain:+.3f} in {share:.1%} of its time", target, holds)
+    if {"ours-30", "peer-30"} <= entries.keys():
+        for what, figures, most in (
+            ("Validation time", validation, LARGEST_VALIDATION_SHARE),
+            ("Peak memory", peak, 1),
+        ):
+            share = figures["ours-30"] / figures["peer-30"]
+            verdict(what, f"{share:.0%} of peer-30's", f"{most:.0%}", share <= most)
 
 
 def draw(races: dict[str, Entries], path: Path) -> None:

@@ -2,8 +2,9 @@
 
     python -m benchmarks.width DATA [--weights FILE] [--rows check cli ...] [--out FOLDER]
 
-The sets repeat DATA's images, each copy with bytes of its own. Every command is a fresh process, timed whole, and a
-run's first start scans the data anew. The model is small and so are its images, so that all else shows.
+The sets repeat DATA's images, at 640 px unless a row says otherwise, each copy with bytes of its own. Every command is
+a fresh process, timed whole, and a run's first start scans the data anew. The model is small and so are its images, so
+that all else shows.
 """
 
 import argparse
@@ -21,6 +22,7 @@ import cv2
 import numpy as np
 
 from tests.harness.jobs import ACCELERATE, CLI, MODULE, Fault, Job
+from yolo_accel.data.images import decode, read_bytes
 from yolo_accel.data.load import load_data
 from yolo_accel.data.options import DataOptions
 from yolo_accel.data.samples import Samples
@@ -104,6 +106,12 @@ class Bench:
         data = self._data(classes=MANY_CLASSES)
         yield from _parts(f"{MANY_CLASSES} classes", self._start("classes", self._by_cli, data=data))
 
+    def photos(self) -> Figures:
+        data = self._data(is_shrunk=False)
+        self._fresh("cache")
+        yield "Photos at their own size: `check`", self._cli("check", data).seconds
+        yield from _parts("Photos at their own size", self._start("photos", self._by_cli, data=data))
+
     def val(self) -> Figures:
         yield "`val`", self._cli("val", self._trained()).seconds
 
@@ -152,10 +160,10 @@ class Bench:
         shutil.rmtree(self.folder / name, ignore_errors=True)
         return self.folder / name
 
-    def _data(self, crowd: int = 0, classes: int = 0) -> Path:
-        root = self.folder / f"data-{crowd}-{classes}"
+    def _data(self, crowd: int = 0, classes: int = 0, is_shrunk: bool = True) -> Path:
+        root = self.folder / f"data-{crowd}-{classes}-{is_shrunk}"
         if not (root / "data.yaml").exists():
-            write_set(self.source, root, self.times, crowd, classes)
+            write_set(self.source, root, self.times, crowd, classes, is_shrunk)
         return root
 
 
@@ -172,7 +180,7 @@ def _flags(options: dict[str, object]) -> list[str]:
     return [f"--{key.replace('_', '-')}" + f"={value}" * (value is not True) for key, value in options.items()]
 
 
-def write_set(source: str, root: Path, times: int, crowd: int, classes: int) -> None:
+def write_set(source: str, root: Path, times: int, crowd: int, classes: int, is_shrunk: bool) -> None:
     """As YOLO files. `crowd` random boxes take the place of an image's own, and `classes` are drawn at random."""
     data, random = load_data(DataOptions(data=source)), np.random.default_rng(0)
     names = [f"class {index}" for index in range(classes)] or data.classes
@@ -180,7 +188,8 @@ def write_set(source: str, root: Path, times: int, crowd: int, classes: int) -> 
         samples, images, labels = Samples(data.splits[split], 640), root / split / "images", root / split / "labels"
         images.mkdir(parents=True, exist_ok=True), labels.mkdir(exist_ok=True)
         originals = range(min(count, len(samples)))
-        jpegs = [cv2.imencode(".jpg", samples.pixels(at)[..., ::-1])[1].tobytes() for at in originals]
+        pictures = (samples.pixels(at) if is_shrunk else decode(read_bytes(samples.name(at)), "") for at in originals)
+        jpegs = [cv2.imencode(".jpg", picture[..., ::-1])[1].tobytes() for picture in pictures]
         for number in range(count * times):
             jpeg, (corners, categories) = jpegs[number % len(jpegs)], samples.targets(number % len(jpegs))
             boxes = np.hstack([(corners[:, :2] + corners[:, 2:]) / 2, corners[:, 2:] - corners[:, :2]])
