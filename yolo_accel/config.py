@@ -90,7 +90,7 @@ class Config(DataOptions, frozen=True, kw_only=True, forbid_unknown_fields=True)
 
     mosaic: Annotated[Fraction, _augment("Chance that a sample is four images.")] = 1.0
     close_mosaic: Annotated[
-        Whole | None, _augment("Last epochs with no mosaic, mixup or copy-paste. Default: a fifth, at most 10.")
+        Whole | None, _augment("Last epochs with no mosaic, mixup or copy-paste. Default: up to 10, by epochs.")
     ] = None
     mixup: Annotated[Fraction, _augment("Chance that a sample is blended with another.")] = 0.0
     copy_paste: Annotated[Fraction, _augment("With masks: chance that another sample's objects are pasted in.")] = 0.0

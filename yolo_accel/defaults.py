@@ -16,6 +16,7 @@ FEWEST_STEPS = 300  # in a run, for a CPU to use the reference batch
 SMALL_IMAGE = 448  # pixels a side: 16 of these take the memory of 8 at 640
 FULL_AUGMENTATION = {"scale": 0.5, "hsv_s": 0.7, "hsv_v": 0.4}
 SHORT_RUN = 20_000  # images seen in all; past it, the first layers have time to learn something better
+MOSAIC_THROUGHOUT = 10  # epochs; so short a run gains more from a mosaic's many objects than from plain images
 TRAINED_PER_VALIDATED = 6  # images, between two validations, which then take about a twentieth of the time
 FEWEST_VALIDATIONS = 10
 
@@ -38,7 +39,7 @@ def with_defaults(config: Config, facts: Facts) -> Config:
         "lr": LEARNING_RATES[config.optimizer] * min(2, (batch_size / REFERENCE_BATCH) ** 0.5),
         "weight_decay": WEIGHT_DECAYS[config.optimizer],
         "warmup_epochs": min(3, config.epochs / 20),
-        "close_mosaic": min(10, config.epochs // 5),
+        "close_mosaic": min(10, config.epochs // 5) if config.epochs > MOSAIC_THROUGHOUT else 0,
         "freeze": facts.freezable_layers if config.epochs * facts.train_images <= SHORT_RUN else 0,
         "val_every": 1 if config.patience else max(1, min(affordable, config.epochs // FEWEST_VALIDATIONS)),
         **{key: round(strength * full, 3) for key, full in FULL_AUGMENTATION.items()},

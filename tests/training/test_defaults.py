@@ -16,6 +16,11 @@ def test_only_a_short_run_freezes_and_only_if_nothing_else_is_asked():
     assert [with_defaults(config, facts).freeze for config in configs] == [5, 0, 0, 2]
 
 
+def test_mosaic_closes_only_in_a_run_of_over_ten_epochs():
+    closing = [with_defaults(Config(epochs=epochs), Facts(400, 100, gpus=0)).close_mosaic for epochs in (10, 11, 99)]
+    assert closing == [0, 2, 10]
+
+
 @pytest.mark.parametrize("name", ["yolov5nu", "yolov9t"])
 def test_the_layers_down_to_stride_8_may_be_frozen_if_the_whole_body_is_trained(name):
     model = Detector(find_architecture(name), ["thing"])

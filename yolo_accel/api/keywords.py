@@ -132,7 +132,7 @@ class FitOptions(ResumeOptions, total=False):
     mosaic: float
     """Chance that a sample is four images."""
     close_mosaic: int | None
-    """Last epochs with no mosaic, mixup or copy-paste. Default: a fifth, at most 10."""
+    """Last epochs with no mosaic, mixup or copy-paste. Default: up to 10, by epochs."""
     mixup: float
     """Chance that a sample is blended with another."""
     copy_paste: float
