@@ -30,14 +30,16 @@ def test_suppression_keeps_what_torchvision_does(selection):
     assert found[:, 5:].tolist() == torch.column_stack([classes, cells])[kept[: selection.max_detections]].tolist()
 
 
+@pytest.mark.parametrize("vectors", ["AVX2", "AVX512"])
 @pytest.mark.parametrize("name", ["yolov5nu-seg", "yolov3-tiny"])
-def test_a_prepared_network_computes_what_its_model_does(name):
+def test_a_prepared_network_computes_what_its_model_does(monkeypatch, name, vectors):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: vectors)
     model = trained_looking(Detector(find_architecture(name), ["a", "b"]))
-    images = torch.rand(2, 3, 96, 128)
-    with torch.no_grad():
-        expected = decoded_outputs(model, images)
-        for ours, theirs in zip(TorchNetwork(model, CPU).outputs(images), expected, strict=True):
-            np.testing.assert_allclose(ours, theirs, atol=1e-3 * theirs.abs().max().item())
+    network = TorchNetwork(model, CPU)
+    for images in (torch.rand(2, 3, 96, 128), torch.rand(3, 3, 224, 320), torch.rand(2, 3, 96, 128)):
+        with torch.no_grad():
+            for ours, theirs in zip(network.outputs(images), decoded_outputs(model, images), strict=True):
+                np.testing.assert_allclose(ours, theirs, atol=1e-3 * theirs.abs().max().item())
 
 
 @pytest.mark.parametrize(

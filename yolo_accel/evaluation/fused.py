@@ -1,14 +1,16 @@
 """Faster convolutions on a CPU, where no gradient is needed, by the oneDNN operators that torch's own compiler emits.
 
-The weights are laid out for the kernel once instead of at each call, and the activation costs no second pass.
+The weights are laid out for the kernel only when the batch's shape changes, and the activation costs no second pass.
 """
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from yolo_accel.models import winograd
 from yolo_accel.models.blocks import Conv
 from yolo_accel.models.graph import Module
 
@@ -41,9 +43,18 @@ def _has_kernels(module: nn.Module, dtype: torch.dtype) -> bool:
 
 def _fused(conv: Any, activation: nn.Module, dtype: torch.dtype) -> Callable[[Tensor], Tensor]:
     geometry = conv.padding, conv.stride, conv.dilation, conv.groups
-    typical_input = [1, conv.in_channels, 64, 64]
-    weight = torch.ops.mkldnn._reorder_convolution_weight(conv.weight.data.to(dtype), *geometry, typical_input)
     bias, name = conv.bias.data.to(dtype), _ACTIVATIONS[type(activation)]
     slope = [activation.negative_slope] if isinstance(activation, nn.LeakyReLU) else []
-    convolve = torch.ops.mkldnn._convolution_pointwise.default
-    return lambda x: convolve(x.to(dtype), weight, bias, *geometry, name, slope, "")
+    convolve, suits_winograd = torch.ops.mkldnn._convolution_pointwise.default, winograd.suits(conv, dtype)
+
+    @lru_cache(maxsize=1)
+    def weight_for(shape: torch.Size, threads: int) -> Tensor:
+        """The kernel depends on both. Given another kernel's layout, it takes up to ten times as long."""
+        return torch.ops.mkldnn._reorder_convolution_weight(conv.weight.data.to(dtype), *geometry, shape)
+
+    def forward(x: Tensor) -> Tensor:
+        if suits_winograd and winograd.repays(conv, x):
+            return activation(winograd.convolve(conv, x.to(dtype)))
+        return convolve(x.to(dtype), weight_for(x.shape, torch.get_num_threads()), bias, *geometry, name, slope, "")
+
+    return forward

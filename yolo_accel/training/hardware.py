@@ -1,14 +1,11 @@
 """The settings that make the most of a device."""
 
 import os
-from collections.abc import Callable
-from functools import partial
 
 import cv2
 import torch
 from accelerate import Accelerator
 from accelerate.utils import GradScalerKwargs
-from torch import Tensor, nn
 
 from yolo_accel.config import Config
 from yolo_accel.distributed.device import keep_freed_memory, supports
@@ -20,19 +17,6 @@ def fastest_precision(device: torch.device) -> str:
     if supports(device, "bf16"):
         return "bf16"
     return "fp16" if device.type == "cuda" and torch.cuda.get_device_capability(device) >= (7, 0) else "fp32"
-
-
-def spare_depthwise_convolutions(model: nn.Module) -> None:
-    """On a CPU, their backward pass in bf16 is up to ten times slower than in fp32, but for 3x3 with stride 1."""
-    for module in model.modules():
-        is_depthwise = isinstance(module, nn.Conv2d) and 1 < module.groups == module.in_channels
-        if is_depthwise and (module.kernel_size, module.stride) != ((3, 3), (1, 1)):
-            module.forward = partial(_in_fp32, module.forward)
-
-
-def _in_fp32(forward: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
-    with torch.autocast("cpu", enabled=False):
-        return forward(x.float()).to(x.dtype)
 
 
 def tune(config: Config, device: torch.device) -> None:

@@ -15,8 +15,8 @@ from yolo_accel.data.schedule import Schedule
 from yolo_accel.losses.choose import loss_for
 from yolo_accel.models.graph import Detector
 from yolo_accel.objects import MaskedObjects, Objects
+from yolo_accel.training.cpu_kernels import choose_cpu_kernels
 from yolo_accel.training.graphs import Replayed
-from yolo_accel.training.hardware import spare_depthwise_convolutions
 from yolo_accel.training.optimizers import make_optimizer
 from yolo_accel.training.parameters import FlatParameters, freeze
 
@@ -80,8 +80,8 @@ class Learner:
         self.model = accelerator.prepare_model(model, device_placement=True, evaluation_mode=True)
         fast_dtype = torch.bfloat16 if accelerator.mixed_precision == "bf16" else torch.float32
         freeze(self.model, config.freeze or 0, config.freeze_bn, fast_dtype)
-        if accelerator.device.type == "cpu" and accelerator.mixed_precision == "bf16":
-            spare_depthwise_convolutions(self.model)
+        if accelerator.device.type == "cpu":
+            choose_cpu_kernels(self.model, fast_dtype)
         self.loss = loss_for(self.model, config)
         self._labels: Any = MaskedObjects if model.architecture.task == "segment" else Objects
         self.flat = FlatParameters(self.model, pretrained)
