@@ -42,6 +42,15 @@ def test_a_prepared_network_computes_what_its_model_does(monkeypatch, name, vect
                 np.testing.assert_allclose(ours, theirs, atol=1e-3 * theirs.abs().max().item())
 
 
+def test_a_callers_autocast_does_not_reach_a_network_in_fp32(monkeypatch):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX2")
+    network = TorchNetwork(trained_looking(Detector(find_architecture("yolov5nu"), ["a", "b"])), CPU)
+    images = torch.rand(2, 3, 320, 320)
+    with torch.autocast("cpu"):
+        inside = network.outputs(images)
+    assert all(map(torch.equal, inside, network.outputs(images)))
+
+
 @pytest.mark.parametrize(
     ("name", "all_fold"), [("test_resnet", True), ("test_efficientnet", True), ("resnetv2_18", False)]
 )

@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
 from functools import partial
 from typing import NamedTuple
 
@@ -109,8 +108,8 @@ class TorchNetwork(Network):
         fuse_outputs(fused(self.decoded.model, dtype).head)
 
     def outputs(self, images: Tensor) -> Sequence[Tensor]:
-        reduced = nullcontext() if self.dtype == torch.float32 else torch.autocast(self.device.type, self.dtype)
-        with reduced:
+        is_reduced = self.dtype != torch.float32  # if not, a caller's own autocast is turned off
+        with torch.autocast(self.device.type, self.dtype if is_reduced else None, is_reduced):
             return self.decoded(images)
 
 
