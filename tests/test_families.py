@@ -99,11 +99,13 @@ def test_a_family_overfits_a_few_images(tmp_path, monkeypatch, name):
 
 
 @pytest.mark.parametrize("name", ["yolov5n", *map(slow, ["yolov3-tiny", "yolov5nu", "gelan-c"])])
-def test_a_family_takes_empty_batches_on_two_ranks_and_resumes_exactly(tmp_path, name):
+def test_a_family_takes_empty_batches_on_two_ranks_and_resumes_exactly(tmp_path, monkeypatch, name):
     # Of an epoch's two steps one has no object at all, and the last leaves a rank with no image. No anchor fits.
     write_data(tmp_path, [[(0, 30, 2, 32, 62)], [], []])
-    imgsz = 384 if name == "yolov5nu" else 64  # large enough for Winograd's convolutions
-    options = f"--imgsz {imgsz} --epochs 2 --batch-size 2 --mosaic 0 --scale 0 --translate 0 --save-every-steps 1"
+    options = "--imgsz 64 --epochs 2 --batch-size 2 --mosaic 0 --scale 0 --translate 0 --save-every-steps 1"
+    if name == "yolov5nu":  # through Winograd's convolutions, with their products shared among threads
+        monkeypatch.setenv("ATEN_CPU_CAPABILITY", "avx2")
+        options = options.replace("--imgsz 64", "--imgsz 384 --precision fp32 --threads 2")
     run(tmp_path, f"yolo_accel train --data data.yaml --model {name} --weights none {options} --processes 2 --out run")
     folder = tmp_path / "run"
     undisturbed = (folder / "weights/last.safetensors").read_bytes()

@@ -1,6 +1,7 @@
 """Faster convolutions on a CPU, where no gradient is needed, by the oneDNN operators that torch's own compiler emits.
 
-The weights are laid out for the kernel only when the batch's shape changes, and the activation costs no second pass.
+The weights are laid out only when the batch's shape changes, and the activation costs no second pass.
+Winograd's convolution has neither gain, but is faster still where it suits.
 """
 
 from collections.abc import Callable
@@ -49,7 +50,7 @@ def _fused(conv: Any, activation: nn.Module, dtype: torch.dtype) -> Callable[[Te
 
     @lru_cache(maxsize=1)
     def weight_for(shape: torch.Size, threads: int) -> Tensor:
-        """The kernel depends on both. Given another kernel's layout, it takes up to ten times as long."""
+        """oneDNN chooses its layout by both. Given another, a convolution takes up to ten times as long."""
         return torch.ops.mkldnn._reorder_convolution_weight(conv.weight.data.to(dtype), *geometry, shape)
 
     def forward(x: Tensor) -> Tensor:

@@ -1,7 +1,7 @@
 """3x3 convolutions with a quarter of the multiplications, by Winograd's F(4x4, 3x3) (Lavin and Gray, 2016).
 
 Each 6x6 tile of a map, and each kernel, is taken to 36 points, where convolving is a product of matrices.
-oneDNN has no such kernel for a CPU, and its direct one for the weights' gradient is slow with AVX2.
+oneDNN has nothing like it for x86, and with AVX2 it finds the weights' gradient at half of the CPU's speed.
 """
 
 from collections.abc import Callable
@@ -16,23 +16,21 @@ from torch import Tensor, nn
 TILE, KERNEL = 4, 3
 NODES = (0, 5 / 8, -5 / 8, 3 / 2, -3 / 2)  # and infinity; these have half the rounding error of the usual 1 and 2
 POINTS = (TILE + KERNEL - 1) ** 2
-# Below each of these, something costs what the products save.
-FEWEST_CHANNELS = 32  # the maps' transforms
-FEWEST_TILES = 64  # the kernels' transform
-FEWEST_PRODUCTS = 500_000  # the calls themselves; at each point
-TILES_AT_ONCE = 400  # their points stay in the cache
+FEWEST_CHANNELS = 32  # with fewer, transforming the maps costs what is saved
+FEWEST_TILES = 64  # with fewer, so does transforming the kernels
+FEWEST_PRODUCTS = 500_000  # tiles times inputs times outputs; with fewer, so does calling this many operators
+TILES_AT_ONCE = 400  # so that their points stay in the cache; but an image is never split
 Product = Callable[[Tensor], Tensor]
 
 
-def is_avx2(dtype: torch.dtype) -> bool:
-    """Whether a CPU multiplies eight numbers at a time. Wider vectors and bf16 leave less to gain."""
-    return dtype == torch.float32 and torch.backends.cpu.get_cpu_capability() == "AVX2"
-
-
 def suits(conv: nn.Conv2d, dtype: torch.dtype) -> bool:
+    """On a CPU. Wider vectors and bf16 make direct convolutions faster, and leave less to gain."""
     geometry = conv.kernel_size, conv.stride, conv.padding, conv.dilation, conv.groups, conv.padding_mode
-    is_plain = geometry == ((KERNEL, KERNEL), (1, 1), (1, 1), (1, 1), 1, "zeros")
-    return is_avx2(dtype) and is_plain and min(conv.in_channels, conv.out_channels) >= FEWEST_CHANNELS
+    return (
+        (torch.backends.cpu.get_cpu_capability(), dtype) == ("AVX2", torch.float32)
+        and geometry == ((KERNEL, KERNEL), (1, 1), (1, 1), (1, 1), 1, "zeros")
+        and min(conv.in_channels, conv.out_channels) >= FEWEST_CHANNELS
+    )
 
 
 def repays(conv: nn.Conv2d, x: Tensor) -> bool:
@@ -46,7 +44,7 @@ def convolve(conv: nn.Conv2d, x: Tensor) -> Tensor:
 
 
 class _Convolution(torch.autograd.Function):
-    """Of maps [B, H, W, inputs] with kernels [columns, rows, inputs, outputs].
+    """Of maps [B, H, W, inputs] with kernels [columns, rows, inputs, outputs], as the points are ordered.
 
     The maps' points are 2.25 times their size, so the backward pass makes them again instead of keeping them.
     """
@@ -58,7 +56,7 @@ class _Convolution(torch.autograd.Function):
         for part in _parts(maps):
             inputs, outputs = _transforms(*part.shape[:3])
             results.append(outputs.to_maps(inputs.to_points(part) @ kernel_points))
-        return torch.cat(results)
+        return torch.cat(results)  # even of one part: a view could not be changed in place
 
     @staticmethod
     def backward(context: Any, *gradient: Tensor) -> tuple[Tensor, Tensor]:
