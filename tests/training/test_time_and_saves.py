@@ -18,8 +18,9 @@ slowed(the('{}'), '{}')
 
 def test_a_delay_is_booked_to_its_own_part_and_epoch(train, run):
     faults = [
-        Fault(SLOWED.format("Batches", "_augment"), step=1),
+        Fault(SLOWED.format("Batches", "_micro_batches"), step=1),  # called as a step's images are handed over
         Fault("time.sleep(1)", step=5),
+        Fault(SLOWED.format("Batches", "_augment"), step=6),
         Fault("time.sleep(2)", rank=1, step=9),
         Fault("time.sleep(1)", phase="scoring", step=16),
         Fault(SLOWED.format("Learner", "optimizer_state"), step=17),
@@ -30,6 +31,7 @@ def test_a_delay_is_booked_to_its_own_part_and_epoch(train, run):
         assert line["seconds"][part] >= 1, line
         in_steps = sum(line["seconds"][part] for part in ("data", "compute", "sync"))
         assert line["images_per_s"] == pytest.approx(18 / in_steps, rel=0.05)
+    assert lines[1]["seconds"]["compute"] >= 2  # with the augmentation
     assert sum(sum(line["seconds"].values()) for line in lines) <= lines[-1]["elapsed_s"] + 0.05  # none counts twice
 
 
