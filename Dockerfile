@@ -1,5 +1,5 @@
 # Unbuilt: CI has no container engine. docs/launching.md has the commands.
-FROM python:3.11-slim
+FROM python:3.14-slim
 
 COPY . /opt/yolo-accel
 RUN pip install --no-cache-dir "/opt/yolo-accel[onnx,tensorboard,wandb,mlflow]"

@@ -1,4 +1,5 @@
-PYTHON ?= python3
+PYTHON ?= $(shell command -v python$$(cat .python-version) || echo python3)
+OLDEST_PYTHON ?= python3.12
 BIN := .venv/bin
 OLDEST := .venv/oldest
 ORACLE := libreyolo==1.6.0
@@ -35,11 +36,10 @@ lint: .venv/installed-for-tests
 	$(BIN)/python -m pip install --quiet --no-deps $(ORACLE)
 	touch $@
 
-# Each lower bound in pyproject.toml becomes a pin. uv finds what goes with those far sooner than pip does.
+# Every lower bound in pyproject.toml, which pip cannot ask for.
 $(OLDEST)/installed: pyproject.toml
-	$(PYTHON) -m venv --clear $(OLDEST)
+	$(OLDEST_PYTHON) -m venv --clear $(OLDEST)
 	$(OLDEST)/bin/python -m pip install --quiet uv
-	grep -oE '[A-Za-z][A-Za-z0-9_-]*>=[0-9.]+' pyproject.toml | sed 's/>=/==/' > $(OLDEST)/pins.txt
-	$(OLDEST)/bin/uv pip install --quiet --python $(OLDEST) --constraints $(OLDEST)/pins.txt --editable ".[dev]"
+	$(OLDEST)/bin/uv pip install --quiet --python $(OLDEST) --resolution lowest-direct --editable ".[dev]"
 	$(OLDEST)/bin/uv pip install --quiet --python $(OLDEST) --no-deps $(ORACLE)
 	touch $@

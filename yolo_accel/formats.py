@@ -1,21 +1,19 @@
 """The version of what we store: runs, checkpoints, weights files and exports. docs/formats.md describes them."""
 
 from pathlib import Path
-from typing import TypeVar
 
 import msgspec
 
 from yolo_accel.errors import UserError
 
 FORMAT_VERSION = 1
-Stored = TypeVar("Stored")
 
 
 class _Versioned(msgspec.Struct):
     format_version: int = FORMAT_VERSION
 
 
-def decode_versioned(document: bytes, kind: type[Stored], origin: Path) -> Stored:
+def decode_versioned[Stored](document: bytes, kind: type[Stored], origin: Path) -> Stored:
     """Read the version alone first: a newer document may have any shape."""
     version = msgspec.json.decode(document, type=_Versioned).format_version
     if version > FORMAT_VERSION:

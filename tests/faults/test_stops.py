@@ -4,7 +4,6 @@ import json
 import os
 import signal
 import time
-from importlib.metadata import version
 
 import pytest
 
@@ -26,7 +25,6 @@ LAUNCHERS = {
     "accelerate": (ACCELERATE, 1),
     "torchrun": ([*TORCHRUN, "--standalone", "--nproc-per-node", 2], 2),
 }
-HAS_NO_HANDLER = version("accelerate").startswith("1.8.")  # so its launcher dies, and passes no signal on
 RARELY = ("--save-every-steps", 1000)
 UNTIL_SIGNALLED = "while not watch.asked_to_stop: time.sleep(0.01)"
 
@@ -39,9 +37,7 @@ def slow(*values):
     ("launcher", "number", "to_group"),
     [
         ("ours on two", signal.SIGINT, True),
-        pytest.param(
-            "accelerate", signal.SIGTERM, False, marks=pytest.mark.skipif(HAS_NO_HANDLER, reason="never passed on")
-        ),
+        ("accelerate", signal.SIGTERM, False),
         ("torchrun", signal.SIGTERM, False),
         slow("ours", signal.SIGTERM, False),
         slow("accelerate", signal.SIGINT, True),
@@ -54,8 +50,7 @@ def test_a_signal_saves_the_current_step(train, start, run, undisturbed, launche
     job.fired()
     sent = time.time()
     (os.killpg if to_group else os.kill)(job.process.pid, number)
-    dies_of_it = launcher == "accelerate" and HAS_NO_HANDLER
-    job.finish(1 if launcher == "torchrun" else -number if dies_of_it else 128 + number)
+    job.finish(1 if launcher == "torchrun" else 128 + number)
     assert job.said(f"To go on: yolo-accel resume {run}") - sent < 5
     assert max((run / "checkpoints").iterdir()).name == "step-00000007"
     assert [status_of(run)[key] for key in ("state", "step", "incidents")] == ["interrupted", 7, []]

@@ -176,7 +176,7 @@ def test_labels_read_back_as_the_predictions(command, request, outlines, model):
 
 def test_a_video_is_drawn_frame_by_frame_at_its_own_rate(command, segmenter, tmp_path):
     save_video(tmp_path / "first.avi", 3, "MJPG")
-    ending = ".mp4" if cv2.__version__.startswith("4.11.") else os.fsdecode(b"\xe9.mp4")  # it takes only UTF-8
+    ending = os.fsdecode(b"\xe9.mp4")
     name = save_video(tmp_path / "clip.mp4", 21).rename(tmp_path / f"ролик: 100%d {ending}")
     command("predict", segmenter, "first.avi", name.name, "--labels", "--batch-size", 4, "--out", "out")
     records = index_of("out")["images"]

@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import huggingface_hub.constants
-import huggingface_hub.file_download
 import yaml
 
 from tests.harness.servers import listening
@@ -21,8 +20,7 @@ def point_client_at(monkeypatch, address):
     """The client reads HF_ENDPOINT as it is imported, so what it made of that is replaced."""
     monkeypatch.setattr(huggingface_hub.constants, "ENDPOINT", address)
     template = address + "/{repo_id}/resolve/{revision}/{filename}"
-    for module in (huggingface_hub.constants, huggingface_hub.file_download):  # older versions keep a copy
-        monkeypatch.setattr(module, "HUGGINGFACE_CO_URL_TEMPLATE", template, raising=False)
+    monkeypatch.setattr(huggingface_hub.constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
     assert huggingface_hub.hf_hub_url("a/b", "c").startswith(address), "the client would go to the real Hub"
 
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, TypeAlias, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 from yolo_accel.api import job
 from yolo_accel.api.callbacks import Callback
@@ -15,12 +15,12 @@ from yolo_accel.runs.folder import Run
 if TYPE_CHECKING:
     from datasets import Dataset
 
-Data: TypeAlias = "PathLike | Dataset | Mapping[str, Dataset]"
+type Data = PathLike | Dataset | Mapping[str, Dataset]
 PATH_OPTIONS = ("data", "recipe", "out", "model", "weights")
 
 
 def fit(
-    data: "Data | None" = None,
+    data: Data | None = None,
     *,
     recipe: PathLike | None = None,
     resume: bool = False,
@@ -45,7 +45,7 @@ def fit(
 
 
 def resume(
-    run: PathLike, data: "Data | None" = None, *, callbacks: Iterable[Callback] = (), **options: Unpack[ResumeOptions]
+    run: PathLike, data: Data | None = None, *, callbacks: Iterable[Callback] = (), **options: Unpack[ResumeOptions]
 ) -> TrainedRun:
     """Go on with a run from its newest checkpoint. It returns and raises as `fit` does.
 
@@ -59,7 +59,7 @@ def resume(
 
 
 def _train(
-    recipe: dict[str, Any], data: "Data | None", options: Mapping[str, Any], resume: bool, callbacks: Iterable[Callback]
+    recipe: dict[str, Any], data: Data | None, options: Mapping[str, Any], resume: bool, callbacks: Iterable[Callback]
 ) -> TrainedRun:
     functions = list(callbacks) if isinstance(callbacks, Iterable) else [None]
     if not all(map(callable, functions)):

@@ -69,8 +69,6 @@ def _run(argv: list[str], watch: Watch | None = None) -> int | None:
         argv = ["train", *translated(argv[1:], watch.say if watch else say)]
     try:
         return app(argv, prog_name="yolo-accel", obj=watch, standalone_mode=False)
-    except Exception as error:
-        if not hasattr(error, "format_message"):  # older Typers give usage errors no public base class
-            raise
+    except typer.TyperException as error:
         command = "" if argv[0].startswith("-") or "No such command" in str(error) else f" {argv[0]}"
         raise UserError(error.format_message(), f"`yolo-accel{command} --help` lists what it takes.") from None

@@ -3,13 +3,9 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
-
-Job = TypeVar("Job")
-Result = TypeVar("Result")
 
 
-def ahead(load: Callable[[Job], Result], jobs: Iterable[Job], workers: int) -> Iterator[Result]:
+def ahead[Job, Result](load: Callable[[Job], Result], jobs: Iterable[Job], workers: int) -> Iterator[Result]:
     """`map(load, jobs)`, with each worker a job ahead."""
     if not workers:
         yield from map(load, jobs)

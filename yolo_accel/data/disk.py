@@ -7,14 +7,13 @@ import os
 import stat
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple, TypeVar
+from itertools import batched
+from typing import NamedTuple
 
 from yolo_accel.data import limits
 from yolo_accel.errors import UserError
 
 Progress = Callable[[int, int], object]
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 _CHUNK = 32
 _THREADS = 8  # more than the cores, since the slow case is a slow disk
 
@@ -105,15 +104,14 @@ class Disk:
         """Those that are not blank, stripped."""
         return [line.strip() for line in self.text(path, limit).splitlines() if line.strip()]
 
-    def each(
+    def each[Item, Result](
         self, work: Callable[[Item], Result], items: Sequence[Item], before: int = 0, total: int = 0
     ) -> list[Result]:
         """`map`, in threads, with progress. The items may be a part of a larger job, of which `before` are done."""
-        chunks = [items[start : start + _CHUNK] for start in range(0, len(items), _CHUNK)]
         results: list[Result] = []
         pool = ThreadPoolExecutor(_THREADS, "scan")
         try:
-            for done in pool.map(lambda chunk: [work(item) for item in chunk], chunks):
+            for done in pool.map(lambda chunk: [work(item) for item in chunk], batched(items, _CHUNK)):
                 results += done
                 self.progress(before + len(results), total or len(items))
         finally:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from yolo_accel.data.ahead import Job, Result, ahead
+from yolo_accel.data.ahead import ahead
 from yolo_accel.data.images import UnreadableImage
 from yolo_accel.data.samples import Samples
 
@@ -35,5 +35,5 @@ class Loader:
                 self.unreadable(error, len(self.samples))
                 return None
 
-    def ahead(self, load: Callable[[Job], Result], jobs: Iterable[Job]) -> Iterator[Result]:
+    def ahead[Job, Result](self, load: Callable[[Job], Result], jobs: Iterable[Job]) -> Iterator[Result]:
         return ahead(load, jobs, self.workers)

@@ -15,17 +15,12 @@ from yolo_accel.imports import heavy_imports
 def main(processes: str, *program: str) -> None:
     with heavy_imports():
         from accelerate.commands.launch import launch_command, launch_command_parser
-        from torch.distributed.elastic.multiprocessing.api import SignalException
-        from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
 
     logging.disable(logging.ERROR)
     config = built_in("accelerate_configs") / "several_gpus.yaml"
     options = ["--config_file", str(config), "--num_processes", processes, "--max_restarts", "0", "--quiet"]
     with open(os.devnull, "w") as nowhere, redirect_stderr(nowhere):  # noqa: PTH123
-        try:
-            launch_command(launch_command_parser().parse_args([*options, *program]))
-        except (ChildFailedError, SignalException):  # an older Accelerate lets them through, with a traceback
-            sys.exit(1)
+        launch_command(launch_command_parser().parse_args([*options, *program]))
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ import shutil
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 from msgspec import Struct
@@ -22,7 +22,6 @@ from yolo_accel.processes import ProcessId
 from yolo_accel.runs.claim import Claim
 from yolo_accel.runs.status import State
 
-Note = TypeVar("Note")
 MOST_READERS = 40
 BALLAST_FILES, BALLAST_BYTES = 8, 2**16
 ORDERLY = ("finished", "interrupted")  # the ranks have saved, and are leaving by themselves
@@ -109,7 +108,7 @@ class Notes:
                     raise
                 ballast.unlink(missing_ok=True)
 
-    def read(self, name: str, kind: type[Note]) -> Note | None:
+    def read[Note](self, name: str, kind: type[Note]) -> Note | None:
         with suppress(FileNotFoundError, PermissionError):  # the second is Windows', while a note is replaced
             return msgspec.msgpack.decode((self.folder / name).read_bytes(), type=kind)
         return None

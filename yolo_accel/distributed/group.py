@@ -3,7 +3,7 @@
 import os
 import sys
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -17,7 +17,6 @@ from yolo_accel.distributed.stopwatch import Stopwatch
 from yolo_accel.distributed.watch import Watch
 from yolo_accel.errors import UserError
 
-Value = TypeVar("Value")
 NEVER = timedelta(days=7)  # the deadlines are the watchdog's, which can name a cause
 LOOPBACK = {"linux": "lo", "darwin": "lo0"}.get(sys.platform)
 
@@ -89,7 +88,7 @@ class Group:
             with self.watch.waiting("broadcast"):
                 dist.broadcast(tensor, 0)
 
-    def from_first(self, value: Value) -> Value:
+    def from_first[Value](self, value: Value) -> Value:
         if self.ranks == 1:
             return value
         with self.watch.waiting("broadcast"):

@@ -4,13 +4,11 @@ import time
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 
 from yolo_accel.runs.timing import Part
-
-Item = TypeVar("Item")
 
 
 class Stopwatch:
@@ -34,7 +32,7 @@ class Stopwatch:
         finally:
             self._mark(outer)
 
-    def drawing(self, items: Iterable[Item], part: Part) -> Iterator[Item]:
+    def drawing[Item](self, items: Iterable[Item], part: Part) -> Iterator[Item]:
         """Count the making of each item, and not its use."""
         outer = self._part
         self._mark(part)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
-from itertools import chain, starmap
+from itertools import batched, chain, starmap
 from typing import NamedTuple
 
 import numpy as np
@@ -40,9 +40,7 @@ class Detections:
         size = images_at_once(device, loader.samples.size)
         size = min(size, most_images or size)
         self.batches = [
-            (shape, indices[start : start + size])
-            for shape, indices in sorted(by_shape.items())
-            for start in range(0, len(indices), size)
+            (shape, list(batch)) for shape, indices in sorted(by_shape.items()) for batch in batched(indices, size)
         ]
 
     def of(self, network: Network, rank: int = 0, ranks: int = 1) -> Iterator[Found]:

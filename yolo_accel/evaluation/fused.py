@@ -13,12 +13,11 @@ from torch import Tensor, nn
 
 from yolo_accel.models import winograd
 from yolo_accel.models.blocks import Conv
-from yolo_accel.models.graph import Module
 
 _ACTIVATIONS = {nn.SiLU: "swish", nn.ReLU: "relu", nn.LeakyReLU: "leaky_relu", nn.Identity: "none"}
 
 
-def fused(folded: Module, dtype: torch.dtype) -> Module:
+def fused[Module: nn.Module](folded: Module, dtype: torch.dtype) -> Module:
     """Changes a model, or a layer, for good."""
     for module in folded.modules() if _has_kernels(folded, dtype) else ():
         if isinstance(module, Conv) and type(module.act) in _ACTIVATIONS:

@@ -10,12 +10,12 @@ from itertools import chain, islice
 
 import torch
 
-from yolo_accel.data.ahead import Job, Result, ahead
+from yolo_accel.data.ahead import ahead
 
 MOST_LANES = 8  # each holds a batch, and all share Python's lock
 
 
-def in_lanes(work: Callable[[Job], Result], jobs: Iterable[Job]) -> Iterator[Result]:
+def in_lanes[Job, Result](work: Callable[[Job], Result], jobs: Iterable[Job]) -> Iterator[Result]:
     """`map(work, jobs)`, several at a time."""
     threads, jobs = torch.get_num_threads(), iter(jobs)
     fewest_each = math.ceil(threads / MOST_LANES)

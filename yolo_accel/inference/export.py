@@ -132,8 +132,7 @@ def _as_onnx(source: Detector, metadata: Metadata, is_quick: bool) -> tuple[byte
 
 def _as_pt2(source: Detector, metadata: Metadata) -> tuple[bytes, Differences]:
     program, file = _program(source, metadata), io.BytesIO()
-    # They would be pickled, and be larger than a small model. In older versions of torch, the setter refuses None.
-    program._example_inputs = None
+    program.example_inputs = None  # they would be pickled, and be larger than a small model
     for node in program.graph.nodes:
         node.meta.pop("stack_trace", None)  # with the paths of source files
     torch.export.save(program, file, extra_files={METADATA_KEY: msgspec.json.encode(metadata).decode()})

@@ -4,7 +4,7 @@ import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -20,8 +20,6 @@ from yolo_accel.inference.networks import Device, open_network
 from yolo_accel.inference.pictures import BYTES_IN_A_BATCH, Opened, Picture, Source, in_batches, pictures_in
 from yolo_accel.inference.results import Result
 from yolo_accel.inference.sources import File
-
-Made = TypeVar("Made")
 
 
 class Unreadable(NamedTuple):
@@ -124,7 +122,7 @@ class Predictor:
             raise UserError(f"The model has no class `{unknown[0]}`.", f"Give a number from 0, or one of {listed}.")
         return tuple(known[name] for name in classes)
 
-    def run(
+    def run[Made](
         self, pictures: Iterable[Picture], selection: Selection, then: Callable[[Result], Made], keep_pixels: bool
     ) -> Iterator[Made | Unreadable]:
         """`then` is given each result in the lane that found it, so that drawing and writing are spread out too."""

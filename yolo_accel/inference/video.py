@@ -82,11 +82,8 @@ def _opened(path: Path) -> Iterator[cv2.VideoCapture]:
     except OSError as error:
         raise UnreadableImage(str(path), error.strerror or str(error)) from None
     capture = cv2.VideoCapture()
-    try:
-        with _quietly():
-            capture.open(_spelled(path), cv2.CAP_FFMPEG)
-    except cv2.error:
-        raise UnreadableImage(str(path), "OpenCV refuses it, as 4.11 does any name that is not UTF-8") from None
+    with _quietly():
+        capture.open(_spelled(path), cv2.CAP_FFMPEG)
     try:
         if not capture.isOpened():
             raise UnreadableImage(str(path), "not a whole video, or in a form that OpenCV cannot read")
@@ -98,12 +95,11 @@ def _opened(path: Path) -> Iterator[cv2.VideoCapture]:
 
 @contextmanager
 def _quietly() -> Iterator[None]:
-    set_level = getattr(cv2.utils, "logging", cv2).setLogLevel  # older versions have it at the top
-    level = set_level(0)
+    level = cv2.utils.logging.setLogLevel(0)
     try:
         yield
     finally:
-        set_level(level)
+        cv2.utils.logging.setLogLevel(level)
 
 
 def _rate(capture: cv2.VideoCapture) -> float:
@@ -117,8 +113,5 @@ def _rate(capture: cv2.VideoCapture) -> float:
 
 
 def _spelled(path: Path) -> str:
-    """Absolute, so that FFmpeg takes no part of it for a protocol. Older versions refuse a name in bytes."""
-    name = os.fsencode(path.absolute())
-    with suppress(UnicodeDecodeError):
-        return name.decode()
-    return name  # type: ignore[return-value]  # it is not UTF-8
+    """Absolute, so that FFmpeg takes no part of it for a protocol, and in bytes, since it may not be UTF-8."""
+    return os.fsencode(path.absolute())  # type: ignore[return-value]  # OpenCV's stubs know only str

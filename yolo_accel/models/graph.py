@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from msgspec import Struct
@@ -44,7 +44,6 @@ MASKS = 32  # prototypes
 PROBE_SIZE = 128  # also the largest stride
 FINE_STRIDE = 8
 MOST_PARAMETERS = 500_000_000
-Module = TypeVar("Module", bound=nn.Module)
 
 
 class Layer(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -161,7 +160,7 @@ class Detector(nn.Module):
         self.fine_layers = _fine_layers(outputs)
 
 
-def folded(module: Module) -> Module:
+def folded[Module: nn.Module](module: Module) -> Module:
     """A copy for inference, with BatchNorm and parallel branches folded into the convolutions."""
     module = copy.deepcopy(module).eval().requires_grad_(False)
     for part in list(module.modules()):

@@ -1,7 +1,7 @@
 """What RUN/report-data/ holds. Each file is whole in itself, pictures included."""
 
 from contextlib import suppress
-from typing import Literal, TypeVar
+from typing import Literal
 
 import msgspec
 from msgspec import Struct
@@ -9,7 +9,6 @@ from msgspec import Struct
 from yolo_accel.files import write_whole
 from yolo_accel.runs.folder import Run
 
-Stored = TypeVar("Stored")
 Verdict = Literal["right", "wrong", "ignored"]  # wrong: a missed object, or a false detection
 BEST, MIXED_BATCH, PLAIN_BATCH = "best", "mixed-batch", "plain-batch"
 LONG_SIDE = 1000  # of every picture, in the units of its shapes
@@ -78,7 +77,7 @@ class Analysis(Struct):
         return self.by_confidence[figure][self.confidences.index(self.confidence)]
 
 
-def read(run: Run, name: str, kind: type[Stored]) -> Stored | None:
+def read[Stored](run: Run, name: str, kind: type[Stored]) -> Stored | None:
     """A page with a part missing is better than none."""
     with suppress(OSError, msgspec.DecodeError, UnicodeDecodeError):
         return msgspec.json.decode((run.report_data / f"{name}.json").read_bytes(), type=kind)

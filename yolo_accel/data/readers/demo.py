@@ -55,7 +55,7 @@ def _picture(random: np.random.Generator) -> tuple[np.ndarray, list[dict[str, An
         polygon = _placed(list(OUTLINES.values())[category], random)
         points = [np.rint((polygon - 0.5) * 16).astype(np.int32)]  # OpenCV counts from pixels' centres, in 1/16ths
         covered = cv2.fillPoly(owner.copy(), points, (len(objects) + 1,), shift=4)
-        *visible, area = np.bincount(covered.ravel())[1:]
+        *visible, area = np.bincount(np.asarray(covered, np.uint8).ravel())[1:].tolist()
         if (np.array(visible) >= (1 - MOST_HIDDEN) * np.array(areas)).all():
             owner[:] = covered
             colour = random.permutation(np.array([255, random.integers(40, 256), random.integers(40, 160)]))

@@ -6,14 +6,12 @@ import os
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping
-from typing import TypeVar
 
 from yolo_accel.data import limits
 from yolo_accel.data.draft import Reading
 from yolo_accel.data.images import SUFFIXES
 from yolo_accel.errors import UserError
 
-Source = TypeVar("Source")
 SPELLINGS = {
     "train": ("train", "training"),
     "val": ("val", "valid", "validate", "validation"),
@@ -33,7 +31,7 @@ def split_of(path: str) -> str | None:
     return None
 
 
-def choose_splits(reading: Reading, found: Mapping[str, Source]) -> dict[str, Source]:
+def choose_splits[Source](reading: Reading, found: Mapping[str, Source]) -> dict[str, Source]:
     """Give each role one of the data's own splits: the one that the user named, or else the one named like it."""
     asked = {"train": reading.options.train_split, "val": reading.options.val_split, "test": None}
     chosen = {}
