@@ -1,7 +1,8 @@
-"""Heavy imports, in a process that is ours. A user's own program keeps its collector as it is."""
+"""Heavy imports, in a process that is ours. A user's own program keeps its collector and its bars as they are."""
 
 import atexit
 import gc
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -11,8 +12,16 @@ def heavy_imports() -> Iterator[None]:
     """They make a million objects that never become garbage, which every collection and the exit would walk through."""
     gc.disable()
     try:
+        _keep_bars_from_making_a_semaphore()
         yield
     finally:
         gc.freeze()
         gc.enable()
         atexit.register(gc.freeze)  # for what libraries import later
+
+
+def _keep_bars_from_making_a_semaphore() -> None:
+    """tqdm's own lock is a file in /dev/shm, which a kill leaves there and `os._exit` draws a warning about."""
+    from tqdm import tqdm
+
+    tqdm.set_lock(threading.RLock())

@@ -146,6 +146,15 @@ def test_status_tells_a_live_run_from_a_killed_one(train, start, run):
     assert json.loads(start(*CLI, "status", run, "--json").finish().output)["state"] == "killed"
 
 
+def test_a_run_holds_no_semaphore_for_a_kill_to_leave_behind(train):
+    job = train(faults=[Fault("pause()", step=10)])
+    job.fired()
+    mapped = [region.path for process in job.processes() for region in process.memory_maps()]
+    job.kill()
+    assert any("libtorch" in path for path in mapped)
+    assert not [path for path in mapped if path.startswith("/dev/shm/sem.")]
+
+
 @pytest.mark.parametrize("name", ["Raises", "BlocksInFinish", slow("Prompts"), slow("LeavesAThread")])
 def test_a_bad_tracker_costs_at_most_one_warning(train, run, undisturbed, name):
     job = train("--tracker", f"tests.harness.trackers:{name}").finish()

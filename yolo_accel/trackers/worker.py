@@ -13,6 +13,7 @@ from typing import Any, NoReturn
 import msgspec
 
 from yolo_accel.errors import UserError
+from yolo_accel.imports import heavy_imports
 from yolo_accel.processes import kill_tree
 from yolo_accel.terminal import without_secrets
 from yolo_accel.trackers.messages import MARK, Begin, End, Order, Report
@@ -22,10 +23,11 @@ LONGEST_TEXT = 400
 
 def serve(inbox: "queue.Queue[Any]") -> None:
     # Only now, with signals and standard input seen to: Accelerate imports torch, which takes seconds.
-    from accelerate import PartialState
+    with heavy_imports():
+        from accelerate import PartialState
 
-    from yolo_accel.trackers.built_in import BUILT_IN
-    from yolo_accel.trackers.sink import OwnClass
+        from yolo_accel.trackers.built_in import BUILT_IN
+        from yolo_accel.trackers.sink import OwnClass
 
     PartialState(cpu=True)  # its trackers need one
     begin: Begin = inbox.get()
