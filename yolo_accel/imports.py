@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,7 +18,14 @@ def heavy_imports() -> Iterator[None]:
     finally:
         gc.freeze()
         gc.enable()
-        atexit.register(gc.freeze)  # for what libraries import later
+        atexit.register(_before_the_last_collection)
+
+
+def _before_the_last_collection() -> None:
+    if "triton" in sys.modules:  # its bindings would print every object that was not collected as a leak
+        gc.unfreeze()
+    else:
+        gc.freeze()  # what libraries have imported since
 
 
 def _keep_bars_from_making_a_semaphore() -> None:

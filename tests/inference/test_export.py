@@ -13,7 +13,7 @@ import pytest
 import torch
 
 from tests.harness import tiny
-from tests.harness.jobs import ROOT
+from tests.harness.jobs import CLI, ROOT
 from tests.inference.scenes import save, scene, shows_the_scene
 from tests.models.files import trained_looking
 from tests.models.test_darknet import write_pair
@@ -122,6 +122,12 @@ def test_a_static_file_with_its_own_thresholds_says_what_it_cannot_do(command, d
     image = save(tmp_path / "a.png")
     assert "scores above 0.2" in command("predict", path, image, "--conf", 0.1).stderr
     assert "64 pixels only" in command("predict", path, image, "--imgsz", 96, status=2).stderr
+
+
+def test_the_result_is_the_last_thing_that_an_export_prints(start, detector, tmp_path):
+    """torch.export loads triton, whose bindings complain at exit of whatever the collector has left."""
+    job = start(*CLI, "export", detector, "--out", tmp_path / "model.pt2", "--static").finish()
+    assert job.output.splitlines()[-1] == str(tmp_path / "model.pt2")
 
 
 def test_torch_export_is_written_beside_the_weights_and_needs_only_torch(command, segmenter, tmp_path):
